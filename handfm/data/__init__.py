@@ -1,0 +1,1 @@
+"""Private: rows, tables and files. Import the public names from `handfm`."""

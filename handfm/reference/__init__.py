@@ -1,0 +1,27 @@
+"""The models in plain NumPy: what the lessons show and the kernels are tested against.
+
+`fm`, `ffm` and `afm` share one skeleton:
+
+- `score_by_loops(params, j, f, x)` is the definition, for one row.
+- `forward(params, batch)` returns the scores and a cache of what `backward` needs.
+- `backward(params, batch, cache, d_score)` returns a gradient for each parameter block.
+
+`d_name` is always the derivative of the loss with respect to `name`. A comment such as
+`FM.3` is the id of the equation that the line computes.
+"""
+
+from handfm.reference import afm, ffm, fm, linear, losses, optimizers, training
+from handfm.reference.batch import Batch, dense_gradients, pad
+
+__all__ = [
+    "Batch",
+    "afm",
+    "dense_gradients",
+    "ffm",
+    "fm",
+    "linear",
+    "losses",
+    "optimizers",
+    "pad",
+    "training",
+]

@@ -1,0 +1,51 @@
+"""The field-aware factorization machine (Juan, Zhuang, Chin and Lin, 2016).
+
+    s = w0 + Σ_a w[j_a] x_a + Σ_{a<b} ⟨V[j_a, f_b], V[j_b, f_a]⟩ x_a x_b
+
+V: (features, F, k). Each feature has a vector for each of the F fields, and meets a partner
+with the vector that it keeps for the partner's field.
+"""
+
+import numpy as np
+
+from handfm.data.rows import Array
+from handfm.reference import linear
+from handfm.reference.batch import Arrays, Batch
+
+__all__ = ["backward", "forward", "score_by_loops"]
+
+
+def score_by_loops(params: Arrays, j: Array, f: Array, x: Array) -> float:
+    """One row's score as the definition has it, in O(n²k)."""
+    V = params["V"]
+    score = linear.score_by_loops(params, j, x)
+    for a in range(len(x)):
+        for b in range(a + 1, len(x)):
+            score += np.dot(V[j[a], f[b]], V[j[b], f[a]]) * x[a] * x[b]  # FFM.1
+    return score
+
+
+def forward(params: Arrays, batch: Batch) -> tuple[Array, Arrays]:
+    """Each row's score, by summing the entries of each field before multiplying."""
+    u = params["V"][batch.j] * batch.x[:, :, None, None]  # (B, n, F, k)  FFM.2
+    B, n, F, k = u.shape
+    row, a = np.ogrid[:B, :n]
+
+    # S[row, f, g] is what field g offers to field f: the sum of u[b, f] over entries b in g.
+    S = np.zeros((B, F, F, k), u.dtype)
+    np.add.at(S, (row, slice(None), batch.f), u)  # FFM.3
+
+    # Entry a meets all that is offered to its field, less what it offered itself.
+    partners = S[row, batch.f]  # (B, n, F, k)
+    partners[row, a, batch.f] -= u[row, a, batch.f]  # FFM.4
+
+    # Each pair is met from both of its ends, hence the half.
+    pairs = 0.5 * np.sum(u * partners, axis=(1, 2, 3))  # (B,)  FFM.5
+    return linear.forward(params, batch) + pairs, {"partners": partners}
+
+
+def backward(params: Arrays, batch: Batch, cache: Arrays, d_score: Array) -> Arrays:
+    """Gradients for w0, and for each entry's w and V. d_score: (B,)."""
+    scale = d_score[:, None] * batch.x  # (B, n)
+    d_V = scale[:, :, None, None] * cache["partners"]  # (B, n, F, k)  FFM.6
+    return linear.backward(batch, d_score) | {"V": d_V}

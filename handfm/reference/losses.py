@@ -1,0 +1,27 @@
+"""The two losses. Each returns the loss of each row, and its derivative by the score."""
+
+import numpy as np
+
+from handfm.data.rows import Array
+
+__all__ = ["logistic", "squared"]
+
+
+def logistic(score: Array, y: Array) -> tuple[Array, Array]:
+    """log(1 + exp(-y s)), for labels y = ±1."""
+    from scipy.special import expit  # here, because loading SciPy would slow `import handfm`
+
+    margin = y * score
+    # log(1 + exp(-m)) = c + log(exp(-c) + exp(-m - c)) for any c, and this c keeps both
+    # exponents at or below 0. It is np.logaddexp, written so that a complex step gets through.
+    c = np.maximum(-margin.real, 0)
+    loss = c + np.log(np.exp(-c) + np.exp(-margin - c))  # LOSS.1
+    d_score = -y * expit(-margin.real)  # LOSS.2
+    return loss, d_score
+
+
+def squared(score: Array, y: Array) -> tuple[Array, Array]:
+    """½ (s - y)². The half cancels the 2 of the derivative."""
+    loss = 0.5 * (score - y) ** 2  # LOSS.3
+    d_score = score - y  # LOSS.4
+    return loss, d_score
