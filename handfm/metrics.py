@@ -1,0 +1,184 @@
+"""Five metrics, by their standard definitions.
+
+Labels may be any two values, and the larger is the positive one. Every metric takes a weight
+for each row, and a weight of 2 counts as that row twice.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from handfm.data.rows import Array
+
+__all__ = ["accuracy", "auc", "log_loss", "mae", "rmse"]
+
+
+def log_loss(
+    y_true: ArrayLike, probability: ArrayLike, sample_weight: ArrayLike | None = None
+) -> float:
+    """The mean of -log(the probability given to the true label). Lower is better.
+
+    `probability` is that of the positive label, or the (n, 2) result of `predict_proba`. It is
+    kept one rounding error away from 0 and 1, so a sure mistake costs much but not infinity.
+    """
+    positive = _is_positive(y_true)
+    given = np.asarray(probability)
+    if _has_two_columns(given):
+        p_negative, p = (_numbers(column, "probability", len(positive)) for column in given.T)
+    else:
+        p = _numbers(given, "probability", len(positive))
+        p_negative = 1 - p
+    if min(p.min(), p_negative.min()) < 0 or np.abs(p + p_negative - 1).max() > 1e-3:
+        raise ValueError(
+            "probability must lie between 0 and 1, and two columns must sum to 1. Pass the "
+            "result of predict_proba, not of decision_function."
+        )
+    eps = float(np.finfo(given.dtype if given.dtype.kind == "f" else np.float64).eps)
+    p_true = np.clip(np.where(positive, p, p_negative), eps, 1 - eps)
+    return _mean(-np.log(p_true), sample_weight)
+
+
+def auc(y_true: ArrayLike, score: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    """The chance that a positive row outscores a negative one, a tie counting half.
+
+    This is the area under the ROC curve. Only the order of `score` matters, so it may be raw
+    scores, probabilities, or the (n, 2) result of `predict_proba`.
+    """
+    labels = _labels(y_true, "y_true")
+    given = np.asarray(score)
+    scores = _numbers(given[:, 1] if _has_two_columns(given) else given, "score", len(labels))
+    weight = _weights(sample_weight, len(labels))
+    positive = labels == _classes(labels)[-1]
+
+    # The weight of each class at each distinct score, from the lowest score up.
+    order = np.argsort(scores)
+    scores, weight, positive = scores[order], weight[order], positive[order]
+    starts = np.flatnonzero(np.r_[True, scores[1:] != scores[:-1]])
+    positives = np.add.reduceat(weight * positive, starts)
+    negatives = np.add.reduceat(weight * ~positive, starts)
+    if not (positives.any() and negatives.any()):
+        raise ValueError(
+            "AUC needs both classes, but y_true has only one class among the rows that have "
+            "weight. Use more rows, or log_loss."
+        )
+    beaten = (np.cumsum(negatives) - 0.5 * negatives) / negatives.sum()
+    return min(float(np.average(beaten, weights=positives)), 1.0)  # the sums may round past 1
+
+
+def accuracy(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    """The share of rows whose predicted label is the true one."""
+    truth = _labels(y_true, "y_true")
+    predicted = _labels(y_pred, "y_pred", len(truth))
+    if _kind(truth) != _kind(predicted):
+        raise ValueError(
+            f"y_true holds {_kind(truth)} but y_pred holds {_kind(predicted)}. Pass labels of "
+            "one kind: the result of predict, not scores or probabilities."
+        )
+    return _mean(truth == predicted, sample_weight)
+
+
+def rmse(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    """The root of the mean squared error, in the units of y."""
+    error = _absolute_errors(y_true, y_pred)
+    unit = float(error.max()) or 1.0  # squaring a huge error would overflow
+    return unit * _mean((error / unit) ** 2, sample_weight) ** 0.5
+
+
+def mae(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    """The mean absolute error, in the units of y."""
+    return _mean(_absolute_errors(y_true, y_pred), sample_weight)
+
+
+def _absolute_errors(y_true: ArrayLike, y_pred: ArrayLike) -> Array:
+    truth = _numbers(y_true, "y_true")
+    return np.abs(truth - _numbers(y_pred, "y_pred", len(truth)))
+
+
+def _mean(values: Array, sample_weight: ArrayLike | None) -> float:
+    return float(np.average(values, weights=_weights(sample_weight, len(values))))
+
+
+def _weights(sample_weight: ArrayLike | None, n_rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weight = _numbers(sample_weight, "sample_weight", n_rows)
+    if weight.min() < 0 or weight.max() == 0:
+        raise ValueError("sample_weight must not be negative, nor zero in every row.")
+    return weight / weight.max()  # only ratios matter, and now no sum can overflow
+
+
+def _is_positive(y_true: ArrayLike) -> Array:
+    labels = _labels(y_true, "y_true")
+    classes = _classes(labels)
+    if len(classes) == 2:
+        return labels == classes[1]
+    if classes[0] in (-1, 0, 1):
+        return labels == 1
+    raise ValueError(
+        f"y_true has only the label {classes[0]!r}, which could be the positive or the negative "
+        "one. Pass booleans: y == the_positive_label."
+    )
+
+
+def _classes(labels: Array) -> list[object]:
+    """The one or two labels, in order."""
+    others = labels[labels != labels[0]]
+    if np.any(others != others[:1]):
+        raise ValueError(
+            f"y_true has {len(set(labels.tolist()))} different labels, and this metric is for "
+            "two. For a continuous target, use rmse or mae."
+        )
+    return sorted(labels[:1].tolist() + others[:1].tolist())
+
+
+def _kind(labels: Array) -> str:
+    if labels.dtype.kind in "SU":
+        return "text" if labels.dtype.kind == "U" else "bytes"
+    return "fractions" if labels.dtype.kind == "f" and np.any(labels % 1) else "whole numbers"
+
+
+def _labels(values: ArrayLike, name: str, n_rows: int | None = None) -> Array:
+    labels = _flat(values, name, n_rows)
+    if labels.dtype.kind in "OT":
+        is_text = [isinstance(label, str) for label in labels]
+        if all(is_text):
+            return np.array(labels.tolist())
+        if any(is_text):
+            raise ValueError(f"{name} mixes text with numbers or missing cells. Use one kind.")
+    return _numbers(labels, name) if labels.dtype.kind in "Ofc" else labels
+
+
+def _numbers(values: ArrayLike, name: str, n_rows: int | None = None) -> Array:
+    given = _flat(values, name, n_rows)
+    try:
+        if given.dtype.kind not in "biufO":
+            raise ValueError(f"got {given.dtype}")
+        numbers = given.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers, none missing ({error}).") from None
+    finite = np.isfinite(numbers)
+    if not finite.all():
+        raise ValueError(
+            f"{name} contains NaN or infinity, first in row {finite.argmin()}. Fill or drop "
+            "those rows."
+        )
+    return numbers
+
+
+def _flat(values: ArrayLike, name: str, n_rows: int | None) -> Array:
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked cells. Fill or drop those rows.")
+    array = np.asarray(values)
+    if array.ndim != 1:  # (n, 1) against (n,) would broadcast to (n, n), and be silently wrong
+        raise ValueError(
+            f"{name} must be flat, with one value for each row, but has shape {array.shape}. "
+            f"For a single column, pass np.ravel({name})."
+        )
+    if n_rows is not None and len(array) != n_rows:
+        raise ValueError(f"y_true has {n_rows} rows but {name} has {len(array)}. They must match.")
+    if len(array) == 0:
+        raise ValueError(f"{name} is empty. A metric needs at least one row.")
+    return array
+
+
+def _has_two_columns(array: Array) -> bool:
+    return array.ndim == 2 and array.shape[1] == 2
