@@ -21,7 +21,7 @@ def log_loss(
     kept one rounding error away from 0 and 1, so a sure mistake costs much but not infinity.
     """
     positive = _is_positive(y_true)
-    given = np.asarray(probability)
+    given = np.asanyarray(probability)
     if _has_two_columns(given):
         p_negative, p = (_numbers(column, "probability", len(positive)) for column in given.T)
     else:
@@ -44,7 +44,7 @@ def auc(y_true: ArrayLike, score: ArrayLike, sample_weight: ArrayLike | None = N
     scores, probabilities, or the (n, 2) result of `predict_proba`.
     """
     labels = _labels(y_true, "y_true")
-    given = np.asarray(score)
+    given = np.asanyarray(score)
     scores = _numbers(given[:, 1] if _has_two_columns(given) else given, "score", len(labels))
     weight = _weights(sample_weight, len(labels))
     positive = labels == _classes(labels)[-1]
