@@ -1,0 +1,149 @@
+"""What one cell means, whichever library or file it came from.
+
+Each function raises ValueError with the problem and its cure. The caller adds the place.
+"""
+
+import math
+import re
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+_MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
+_MISSING_TEXT = ("", "nan", "NaN")
+_BOOLEANS = {"true": "1", "false": "0"}
+_WHOLE = re.compile(r"([+-]?)([0-9]+)(?:\.0*)?")
+# An exponent needs a point or a sign with it, or the hexadecimal id 12e45 would be a number.
+_FRACTION = re.compile(r"[+-]?(?:(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[eE][+-]?\d+)?|[0-9]+[eE][+-]\d+)")
+_MOMENT = re.compile(
+    r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(?:\.(\d+))? ?(?:Z|UTC|([+-]\d\d):?(\d\d)?)?"
+)
+
+
+def category(value: Any) -> str | None:
+    """The one spelling of a value, or None if it is missing: 7, 7.0 and " 7" all give "7"."""
+    if isinstance(value, str):
+        return _text_category(value.strip())
+    if isinstance(value, np.datetime64):
+        return category(value.astype("datetime64[us]").item())
+    if isinstance(value, np.timedelta64):
+        return category(value.astype("timedelta64[us]").item())
+    if isinstance(value, (int, np.integer, np.bool_)):
+        return str(int(value))  # never through a float, where long ids would collide
+    if isinstance(value, float):
+        return _float_category(float(value))
+    if isinstance(value, np.floating):
+        # A float32 prints as the 0.1 that was meant, but widens to 0.10000000149.
+        return _float_category(float(value if float(value).is_integer() else str(value)))
+    if type(value).__name__ in _MISSING_TYPES:
+        return None
+    if isinstance(value, datetime):
+        return _moment_category(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return _float_category(value.total_seconds())
+    if isinstance(value, bytes):
+        return category(value.decode(errors="backslashreplace"))
+    if isinstance(value, COLLECTIONS):
+        raise ValueError(
+            f"{shown(value)} holds several values. Give one, or make the column's kind 'tags'."
+        )
+    if isinstance(value, (dict, complex, np.complexfloating)):
+        raise ValueError(f"{shown(value)} is not text, a real number or a date. Convert it.")
+    return _text_category(str(value).strip())
+
+
+def number_or_word(value: Any) -> float | None:
+    """A value as a number, NaN if it is missing, or None if it is neither."""
+    if isinstance(value, str):
+        try:
+            return None if "_" in value else float(value)  # Python would read 1_2 as 12
+        except ValueError:
+            return None if value.strip() else math.nan
+    if isinstance(value, (Real, Decimal)) and not isinstance(value, np.timedelta64):
+        try:
+            return float(value)
+        except OverflowError:
+            return math.inf
+    if isinstance(value, COLLECTIONS):
+        return None
+    return number_or_word(category(value) or "")
+
+
+def number(value: Any) -> float:
+    """A finite number, or NaN for a missing cell."""
+    result = number_or_word(value)
+    if result is None:
+        raise ValueError(not_a_number(value))
+    if math.isinf(result):
+        raise ValueError(infinite(value))
+    return result
+
+
+def tags(value: Any, separator: str) -> list[str]:
+    """The distinct categories in a list, a set or separated text. None at all is missing."""
+    if isinstance(value, str):
+        value = value.split(separator)
+    elif not isinstance(value, COLLECTIONS) or getattr(value, "ndim", 1) == 0:
+        value = [value]
+    if any(isinstance(item, COLLECTIONS) for item in value):
+        raise ValueError(f"{shown(value)} has a list inside a list. Tags must be flat.")
+    return sorted({tag for tag in map(category, value) if tag is not None})
+
+
+def not_a_number(value: Any) -> str:
+    return (
+        f"{shown(value)} is not a plain number, in a column of numbers. Correct it, leave the "
+        "cell empty, or make the column's kind 'categorical'."
+    )
+
+
+def infinite(value: Any) -> str:
+    return f"{shown(value)} is infinite. Give a finite number, or leave the cell empty."
+
+
+def shown(value: Any) -> str:
+    """A value as a message quotes it."""
+    text = repr(value.item() if isinstance(value, np.generic) else value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def _text_category(text: str) -> str | None:
+    if text in _MISSING_TEXT:
+        return None
+    if text[0] not in "0123456789+-.":
+        return _BOOLEANS.get(text.lower(), text)
+    if whole := _WHOLE.fullmatch(text):
+        digits = whole[2].lstrip("0")
+        return ("-" + digits if whole[1] == "-" else digits) if digits else "0"
+    if _FRACTION.fullmatch(text) and math.isfinite(float(text)):
+        return _float_category(float(text))
+    if moment := _MOMENT.fullmatch(text):
+        day, clock, seconds, fraction, zone_hours, zone_minutes = moment.groups("")
+        zone = zone_hours and f"{zone_hours}:{zone_minutes or '00'}"
+        try:  # in the one form that Python 3.10 reads
+            full = f"{day}T{clock}{seconds or ':00'}.{fraction[:6]:0<6}{zone}"
+            return _moment_category(datetime.fromisoformat(full))
+        except (ValueError, OverflowError):
+            pass  # it only looked like a time, so it stays text
+    return text
+
+
+def _float_category(value: float) -> str | None:
+    if math.isinf(value):
+        raise ValueError(infinite(value))
+    if math.isnan(value):
+        return None
+    return str(int(value)) if value.is_integer() else repr(value)
+
+
+def _moment_category(moment: datetime) -> str:
+    if moment.tzinfo is not None:
+        moment = moment.astimezone(timezone.utc).replace(tzinfo=None)
+    # pandas keeps a date as its midnight, so the two must be one category.
+    return datetime.isoformat(moment).removesuffix("T00:00:00")
