@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from handfm.data import binning, values
-from handfm.data.cells import Cells
+from handfm.data.distinct import Cells
 from handfm.data.rows import Array
 
 SCALED_LIMIT = 10.0  # standard deviations; a wilder value is read as this
@@ -85,8 +85,11 @@ class Categorical(Column):
         super().__init__(name, separator)
         self.features: dict[str, int] = {}
         self.rare: dict[str, int] = {}  # the counts of categories that have no feature yet
+        self.only_numbers = False
 
     def read(self, cells: Cells) -> Any:
+        if self.only_numbers:
+            cells.read(self.encode_one)  # refuses a stray word
         return zip(cells.categories(), cells.counts().tolist(), strict=True)
 
     def count(self, reading: Any) -> None:
@@ -109,9 +112,15 @@ class Categorical(Column):
             yield feature, f"{self.name}={category}"
 
     def _feature(self, category: str | None) -> int:
-        return self.start if category is None else self.features.get(category, self.start + 1)
+        if category is None:
+            return self.start
+        if self.only_numbers and category not in self.features and values.is_plain_word(category):
+            raise ValueError(values.not_a_number(category))
+        return self.features.get(category, self.start + 1)
 
     def encode(self, cells: Cells) -> Entries:
+        if self.only_numbers:
+            cells.read(self.encode_one)  # refuses a stray word, and names its row
         return Entries(np.fromiter(map(self._feature, cells.categories()), np.int32)[cells.codes])
 
     def encode_one(self, value: Any) -> list[tuple[int, float]]:

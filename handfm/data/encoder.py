@@ -11,8 +11,8 @@ import numpy as np
 
 from handfm.data import encoder_state, tables
 from handfm.data.assembly import FeatureNames, from_cells, from_entries
-from handfm.data.cells import Cells, as_list
 from handfm.data.columns import KINDS, Categorical, Column, Hashed, Settings
+from handfm.data.distinct import Cells, as_list
 from handfm.data.kinds import Choice, default_min_count, default_n_bins, infer
 from handfm.data.rows import MAX_INDEX, Array, Rows
 from handfm.data.settings_mixin import Configurable, not_fitted
@@ -177,7 +177,7 @@ class Encoder(Configurable):
         kept = [name for name in given if choices[name].kind != "drop"]
         if not kept:
             raise ValueError("Every column is dropped. Keep at least one.")
-        for name, (kind, reason, is_guess) in choices.items():
+        for name, (kind, reason, is_guess, _) in choices.items():
             if is_guess:
                 warnings.warn(
                     f"The column {name!r} could hold ids or amounts, and is read as {kind} "
@@ -186,6 +186,9 @@ class Encoder(Configurable):
                     stacklevel=4,
                 )
         columns = [KINDS[choices[name].kind](name, self.separator) for name in kept]
+        for column in columns:
+            if isinstance(column, Categorical):
+                column.only_numbers = choices[column.name].only_numbers
         cells = [given[name] for name in kept]
         _count(columns, cells)
         return choices, columns, cells

@@ -55,6 +55,7 @@ def _dump_column(column: Column) -> dict[str, Any]:
     if isinstance(column, Categorical):
         state |= {"categories": list(column.features), "features": list(column.features.values())}
         state |= {"rare": list(column.rare), "rare_counts": list(column.rare.values())}
+        state["only_numbers"] = column.only_numbers
     elif isinstance(column, Binned):
         state["edges"] = list(column.edges)
     elif isinstance(column, Scaled):
@@ -96,6 +97,8 @@ def _restore_column(state: dict[str, Any]) -> Column:
     if isinstance(column, Categorical):
         column.features = _pairs(state, "categories", "features")
         column.rare = _pairs(state, "rare", "rare_counts")
+        column.only_numbers = _get(state, "only_numbers", bool)
+        _require(not (column.only_numbers and column.kind == "tags"), "tags can't be numbers only")
         _require(not column.rare.keys() & column.features.keys(), "a category is listed twice")
     elif isinstance(column, Binned):
         column.seen, column.edges = None, _list(state, "edges", float)

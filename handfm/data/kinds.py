@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from handfm.data import values
-from handfm.data.cells import Cells
+from handfm.data.distinct import Cells
 from handfm.data.rows import Array
 from handfm.data.tables import CellError
 
@@ -44,6 +44,7 @@ class Choice(NamedTuple):
     kind: str
     reason: str
     is_guess: bool = False  # the user is warned
+    only_numbers: bool = False  # categories that are all numbers, where a later word is a slip
 
 
 def infer(cells: Cells, separator: str) -> Choice:
@@ -57,7 +58,7 @@ def infer(cells: Cells, separator: str) -> Choice:
     meanings, counts = cells.read(values.number_or_word), cells.counts()
     words = [code for code, meaning in enumerate(meanings) if meaning is None]
     numbers = np.array(meanings, np.float64)  # a word becomes NaN, as a missing cell is
-    found = ~np.isnan(numbers)
+    found = np.isfinite(numbers)
     distinct, place = np.unique(numbers[found], return_inverse=True)
     repeats = np.bincount(place, counts[found], len(distinct))
     if words:
@@ -103,8 +104,8 @@ def _of_words(
         )
     else:
         # "5+" or a common "never" is one more level of a scale. A rare plain word is a slip.
-        is_rare = word_rows <= max(STRAY_SHARE * number_rows, number_rows >= 4)
-        is_stray = is_rare and not all(re.search(r"\d", text) for text in texts.values())
+        is_rare = word_rows <= STRAY_SHARE * number_rows or (word_rows == 1 and number_rows >= 4)
+        is_stray = is_rare and any(map(values.is_plain_word, texts.values()))
     if is_stray:
         row = cells.first_row(words)
         raise CellError(cells.name, row, values.not_a_number(cells.distinct[cells.codes[row]]))
@@ -124,7 +125,7 @@ def _of_numbers(name: str, numbers: Array, repeats: Array) -> Choice:
     if np.abs(numbers).max() >= 2**53 and not is_amount and np.abs(numbers).max() <= 2**64:
         return Choice("categorical", "too long to be amounts", len(numbers) > FEW_VALUES)
     if len(numbers) <= FEW_VALUES and not (is_amount and seldom_repeat):
-        return Choice("categorical", "few distinct numbers")
+        return Choice("categorical", "few distinct numbers", only_numbers=True)
     if is_amount:
         return Choice("binned", "named like an amount" if whole else "numbers with fractions")
     return _of_integers(numbers, repeats)

@@ -96,6 +96,11 @@ def tags(value: Any, separator: str) -> list[str]:
     return sorted({tag for tag in map(category, value) if tag is not None})
 
 
+def is_plain_word(text: str) -> bool:
+    """Whether text has no digit at all, unlike "5+" or "below21"."""
+    return not any(map(str.isdigit, text))
+
+
 def not_a_number(value: Any) -> str:
     return (
         f"{shown(value)} is not a plain number, in a column of numbers. Correct it, leave the "
