@@ -19,9 +19,9 @@ _THINGS = (
     "user|item|movie|song|book|product|customer|client|account|member|store|shop|seller|ad|app|"
     "site|device|session|order|category|brand|city|country|region|flight|phone|artist|author"
 )
-_ID_ENDINGS = re.compile(rf"({_THINGS})(id)?|code|key|index|idx|no|nr|number|hash")
+_ID_ENDINGS = re.compile(rf"({_THINGS})(id)?|code|key|idx|no|nr|number|hash")
 _AMOUNT_WORDS = re.compile(
-    r"n|num|per|age|(price|cost|amount|count|total|score|point|fee|sale|view|click|visit)s?|"
+    r"age|(price|cost|amount|count|total|score|point|fee|sale|view|click|visit)s?|"
     r"balance|income|salary|revenue|profit|spend|value|quantity|qty|sum|mean|avg|min|max|rate|"
     r"ratio|percent|pct|duration|delay|tenure|time|timestamp|\w*days|(year|hour|minute|second)s?|"
     r"weeks|months|distance|length|width|height|weight|size|area|volume|speed|temperature|temp"
@@ -117,13 +117,13 @@ def _of_numbers(name: str, numbers: Array, repeats: Array) -> Choice:
     if not len(numbers):
         return Choice("categorical", "empty")
     named_as, whole = _named_as(name), _are_whole(numbers)
-    if named_as == "id" and whole:
-        return Choice("categorical", "named like an id")
+    if named_as == "id":
+        return Choice("categorical", "named like an id", not whole and len(numbers) > FEW_VALUES)
     is_amount = named_as == "amount" or not whole
     # In a small table every column has few values. Amounts show there by seldom repeating.
     seldom_repeat = len(numbers) > max(repeats.sum() / 2, 2)
-    if np.abs(numbers).max() >= 2**53 and not is_amount and np.abs(numbers).max() <= 2**64:
-        return Choice("categorical", "too long to be amounts", len(numbers) > FEW_VALUES)
+    if not is_amount and 2**53 <= np.abs(numbers).max() <= 2**64:
+        return Choice("categorical", "integers too long for a float", True)
     if len(numbers) <= FEW_VALUES and not (is_amount and seldom_repeat):
         return Choice("categorical", "few distinct numbers", only_numbers=True)
     if is_amount:
@@ -161,6 +161,9 @@ def _named_as(name: str) -> str | None:
         return None
     if _ID_WORDS.fullmatch(words[-1]) or words[0] == "id" or words[-1] == "code":
         return "id"
-    if any(map(_AMOUNT_WORDS.fullmatch, words)):
+    if words[0] in ("n", "num") or "per" in words or words[:2] == ["number", "of"]:
         return "amount"
-    return "id" if _ID_ENDINGS.fullmatch(words[-1]) else None
+    is_amount = any(map(_AMOUNT_WORDS.fullmatch, words))
+    if _ID_ENDINGS.fullmatch(words[-1]):
+        return None if is_amount else "id"  # clicked_item is an id, but total_item may not be
+    return "amount" if is_amount else None
