@@ -93,7 +93,7 @@ class CellReader:
         return survey
 
     def _infer_mark(self, name: str, cell: str, line: int) -> str:
-        """Settle 1,234 or 1.234, in a column that has no clearer number, by the rest of the file."""
+        """Settle 1,234 or 1.234, in a column with no clearer number, by the other columns."""
         seen = set(self.marks.values())
         european = self.separator == ";"  # what spreadsheets write where the comma is decimal
         if "," not in cell and not european:

@@ -12,6 +12,14 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO, TextIO, cast
 
 FilePath = str | os.PathLike[str]
+MAX_LINE = 5_000_000  # characters
+
+
+def line_too_long(path: FilePath, line: int) -> ValueError:
+    return ValueError(
+        f"{path}, line {line}: the line is past the limit of {MAX_LINE:,} characters. Check that "
+        "this is a text file with one row on each line."
+    )
 
 
 @contextmanager
