@@ -68,6 +68,7 @@ def _measure(
     """One entry's `Slopes`, from three steps to each side, shortened until no kink is in them."""
     size = 2.0 ** np.floor(np.log2(max(abs(x), 1)))
     one_sided = []  # (doubt, slope) from a straight side, while the other has a kink in it
+    on_kink: tuple[float, ...] = ()
     response = 0.0
     for h in size * STEPS:
         rise = np.array([[f(side * n * h) - centre for n in (1, 2, 3)] for side in (-1, 1)]) / h
@@ -83,8 +84,13 @@ def _measure(
         # Central differences over h and 2h, mixed so that their h² errors cancel.
         central = (rise[1] - rise[0]) @ [2 / 3, -1 / 12, 0]
 
-        if straight.all() and gap > 8 * rounding + 10 * STRAIGHT * reach:  # on the kink itself
-            return sides[0], sides[1], 4 * rounding + bend.max(), response, 0.0
+        # Two straight sides that differ mean a kink right here. A nearby kink can look the same
+        # at one unlucky step, so it takes two.
+        if straight.all() and gap > 8 * rounding + 10 * STRAIGHT * reach:
+            if on_kink:
+                return on_kink
+            on_kink = sides[0], sides[1], 4 * rounding + bend.max(), response, 0.0
+            continue
         one_sided += [(4 * rounding + bend[s], sides[s]) for s in np.flatnonzero(straight)]
         if straight.all():
             doubt = rounding + gap + 1e-3 * bend.max()

@@ -179,7 +179,7 @@ def _judge_block(
     if isinstance(exact, np.ndarray):
         agrees = errors(exact, limits.complex, floor) <= limits.complex
         # log(1 + 1e-20) is 0: rounding can hide from differences a slope that is really there.
-        doubt = doubt + np.where(agrees & (slopes.response == 0), np.abs(exact), 0)
+        doubt = doubt + np.where(agrees & (slopes.response == 0), 2 * np.abs(exact), 0)
     exact, notes = _vet_complex_step(exact, slopes, doubt + floor, kink)
 
     # On a kink any value between the two sides is a fair answer. Several kinks together can

@@ -31,7 +31,7 @@ def torch_gradients(
     theta = {name: tensor(block).requires_grad_() for name, block in params.items()}
     V = theta["V"]
     masks = tensor(np.broadcast_to(1 if mask is None else mask, (len(batch.x), V.shape[-1])))
-    total = 0 * sum(block.sum() for block in theta.values())  # an unused block gets zeros
+    total: Any = 0 * sum(block.sum() for block in theta.values())  # an unused block gets zeros
 
     for row, target in zip(range(len(batch.x)), np.asarray(y).tolist(), strict=True):
         j, f, x, paired = (part[row].tolist() for part in batch)
