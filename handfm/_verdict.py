@@ -180,6 +180,10 @@ def _judge_block(
         agrees = errors(exact, limits.complex, floor) <= limits.complex
         # log(1 + 1e-20) is 0: rounding can hide from differences a slope that is really there.
         doubt = doubt + np.where(agrees & (slopes.response == 0), 2 * np.abs(exact), 0)
+        # So can kinks: a faint slope that ends at the next one may move f by less than rounding.
+        faint = np.maximum(np.abs(exact), np.abs(left)) <= 1e-2 * limits.resolution
+        hidden = agrees & faint & exact.any() & (np.abs(exact - left) > doubt)
+        doubt = doubt + np.where(hidden, 2 * np.abs(exact - left), 0)
     exact, notes = _vet_complex_step(exact, slopes, doubt + floor, kink)
 
     # On a kink any value between the two sides is a fair answer. Several kinks together can

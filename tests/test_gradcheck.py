@@ -112,6 +112,17 @@ def test_afm_as_it_starts_passes_though_crowded_with_kinks():
     assert not check(problem.function, right | {"W": 2 * right["W"]}, params)
 
 
+@pytest.mark.parametrize("slope", [1e-10, 1e-9, 1e-7])
+def test_a_faint_slope_between_two_close_kinks(slope):
+    def f(p):
+        return np.exp(p["a"]) + slope * (
+            np.maximum(p["b"] + 1e-8, 0) - np.maximum(p["b"] - 1e-8, 0)
+        )
+
+    for factor in (1, -1, 1.1):
+        assert check(f, {"a": 1, "b": factor * slope}, {"a": 0, "b": 0}).ok == (factor == 1)
+
+
 @pytest.mark.parametrize(
     ("f", "x"),
     [
