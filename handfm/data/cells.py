@@ -24,6 +24,7 @@ def _number_pattern(mark: str, other: str) -> re.Pattern[str]:
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_LIST = re.compile(r"\d+(?:,\d+){2,}")
 _TO_PLAIN = {
     ".": str.maketrans("\u2212", "-", "," + _GAPS),
     ",": str.maketrans("\u2212,", "-.", "." + _GAPS),
@@ -79,7 +80,9 @@ class CellReader:
             told = [raw for raw in counts if raw.strip().lower() not in MISSING_NUMBER]
             if told:
                 lead = sum(counts[raw] if survey[raw] else -counts[raw] for raw in told)
-                self.holds_numbers[name] = lead >= 0
+                # Beside 1,2,3 a cell such as 1,2 is a list of ids, not one and a fifth.
+                lists = any(_LIST.fullmatch(raw.strip()) for raw in told if not survey[raw])
+                self.holds_numbers[name] = lead >= 0 and not lists
         if self.holds_numbers.get(name) and self.decimal is None:
             for raw, mark in survey.items():
                 if mark == "," and raw.count(".") == 3 and "," not in raw:

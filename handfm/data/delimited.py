@@ -16,6 +16,7 @@ from handfm.data.sparse_text import checked_chunk_rows
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 SEPARATORS = ",;\t"
+_TOTALS = {"total", "total:", "totals", "grand total", "sum"}
 # Every decision rests on a stretch of the file that is fixed here, never on the caller's chunks.
 _HEAD_LINES = 200  # these show the separator and the header
 _BATCH_CELLS = 200_000  # the first batch shows which columns hold numbers, and in what style
@@ -250,6 +251,7 @@ def _checked_rows(
     header_line, names = header
     width = _extent(names)
     margins = [i for i in range(width) if i not in used]
+    first, totals = min(used), 0
     for line, cells in records:
         if len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
             raise ValueError(
@@ -265,3 +267,12 @@ def _checked_rows(
                 )
         if cells != names or width == 1:  # joining files repeats the header
             yield line, cells
+        totals += cells[first].strip().lower() in _TOTALS
+    # "Total" can be a category, so suspect it only if it comes once, last, and among numbers.
+    label, *others = (cell.strip() for cell in cells[first:])
+    only_numbers = any(others) and all(possible_marks(cell) for cell in others if cell)
+    if totals == 1 and label.lower() in _TOTALS and only_numbers and line > header_line + 2:
+        raise ValueError(
+            f"{path}, line {line}: the last row, {label!r}, looks like a row of totals. Delete "
+            "it or, if it is data, move it up."
+        )

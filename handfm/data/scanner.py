@@ -17,8 +17,8 @@ from handfm.data.sparse_lines import Block, rounded
 # Positions are unsigned, which spares every read a test for a negative index. Numba makes a
 # float of unsigned + signed, so the constants are unsigned too.
 ZERO, ONE, TEN = np.uint64(0), np.uint64(1), np.uint64(10)
-TAB, NEWLINE, SPACE, HASH, PLUS, MINUS, POINT, COLON, DIGIT_0 = np.uint64(list(b"\t\n #+-.:0"))
-SMALL_E, BIG_E, Q, I, D = np.uint64(list(b"eEqid"))  # noqa: E741
+TAB, NEWLINE, SPACE, HASH, PLUS, MINUS, POINT, COLON, DIGIT_0 = map(np.uint64, b"\t\n #+-.:0")
+SMALL_E, BIG_E, Q, I, D = map(np.uint64, b"eEqid")  # noqa: E741
 HIGHEST = np.uint64(MAX_INDEX)
 FULL = np.uint64(10**18)  # one more digit still fits in 64 bits, but two may not
 EXACT = np.uint64(2**53)  # a float64 holds every whole number up to here

@@ -18,6 +18,7 @@ from handfm.data.sparse_lines import NUMBER, Block, parse_lines, tokens_of
 
 Labelled = tuple[Rows, Array | None]
 BLOCK = 2**20  # characters parsed at a time; a shorter file is not worth Numba's import
+_SNIFFED = 2**18  # characters searched for a line that shows the format
 _ENTRIES_PER_WRITE = 2**16
 
 
@@ -118,7 +119,7 @@ def sniff_format(path: FilePath, encoding: str = "utf-8") -> str:
     """Say from its first telling line whether a file is "libsvm", "libffm" or a "table"."""
     verdict = "table"
     with open_text(path, encoding) as file:
-        for line in file.read(BLOCK).split("\n"):
+        for line in file.read(_SNIFFED).split("\n"):
             tokens = [token for token in tokens_of(line) if not token.startswith("qid:")]
             if tokens and NUMBER.fullmatch(tokens[0]):
                 verdict = "libsvm"  # unless a later line has more to say
