@@ -1,21 +1,41 @@
 """Factorization machines (FM, FFM, AFM) written by hand in NumPy and Numba.
 
 The names in `__all__`, here and in the modules listed there, are the public interface.
-Everything else, including all of `data`, `estimators` and `kernels`, is private.
+Everything else, including all of `cli`, `data`, `estimators` and `kernels`, is private.
 """
 
-from importlib import import_module
-from typing import Any
-
+from handfm import datasets, gradcheck, metrics, reference
+from handfm.data.encoder import Encoder
 from handfm.data.rows import Rows
+from handfm.data.sparse_text import read_libffm, read_libsvm, write_libffm, write_libsvm
+from handfm.estimators.models import (
+    AFMClassifier,
+    AFMRegressor,
+    FFMClassifier,
+    FFMRegressor,
+    FMClassifier,
+    FMRegressor,
+)
+from handfm.estimators.saving import load
 
 __version__ = "0.1.0"
 
-_MODULES = ("datasets", "gradcheck", "metrics", "plots", "reference")
-__all__ = ["Rows"]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"handfm.{name}")
-    raise AttributeError(f"module 'handfm' has no attribute {name!r}")
+__all__ = [
+    "AFMClassifier",
+    "AFMRegressor",
+    "Encoder",
+    "FFMClassifier",
+    "FFMRegressor",
+    "FMClassifier",
+    "FMRegressor",
+    "Rows",
+    "datasets",
+    "gradcheck",
+    "load",
+    "metrics",
+    "read_libffm",
+    "read_libsvm",
+    "reference",
+    "write_libffm",
+    "write_libsvm",
+]

@@ -244,6 +244,11 @@ class Encoder(Configurable):
         names = self._names, self._field_names
         return Rows._trusted(indptr, features, values, fields, *sizes, *names)
 
+    def _features_of(self, name: str) -> list[int]:
+        """The numbers of one column's features."""
+        name = tables.match(name, self.kinds_)
+        return [feature for c in self._columns if c.name == name for feature, _ in c.names()]
+
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise not_fitted(type(self).__name__)

@@ -1,0 +1,48 @@
+"""Where parameters lie in memory: each feature's numbers start on a cache line."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from handfm.data.rows import Array
+
+CACHE_LINE = 64  # bytes
+LANES = 16  # float32 numbers in a cache line, and in the widest vector register
+
+
+def padded(count: int) -> int:
+    """The room for `count` numbers: a whole number of cache lines, or an even share of one."""
+    return -(-count // LANES) * LANES if count > LANES else 1 << max(count - 1, 0).bit_length()
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Zeros in which each `array[i]` is contiguous, aligned, and followed by hidden padding."""
+    count, itemsize = math.prod(shape[1:]), np.dtype(dtype).itemsize
+    size = shape[0] * padded(count)
+    memory = np.zeros(size + 2 * CACHE_LINE // itemsize, dtype)
+    skip = -memory.ctypes.data % CACHE_LINE // itemsize
+    strides = [padded(count)] + [math.prod(shape[axis + 1 :]) for axis in range(1, len(shape))]
+    return np.ndarray(shape, dtype, memory.data, skip * itemsize, [s * itemsize for s in strides])
+
+
+def aligned_copy(array: Array) -> Array:
+    """`array`, laid out by `aligned_zeros`."""
+    copy = aligned_zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def fill_padding(array: Array, value: float) -> None:
+    """Set the hidden padding of an `aligned_zeros` array."""
+    lines = as_lines(array)
+    lines[:, -1, lines.shape[2] - (lines[0].size - array[0].size) :] = value
+
+
+def as_lines(array: Array) -> Array:
+    """The memory of an `aligned_zeros` array, padding included, as (rows, lines, lanes)."""
+    room = array.strides[0] // array.itemsize
+    lanes = min(room, LANES)
+    strides = (array.strides[0], lanes * array.itemsize, array.itemsize)
+    return as_strided(array, (len(array), room // lanes, lanes), strides)

@@ -1,0 +1,1 @@
+"""Private: the six estimators and their training. Import them from `handfm`."""

@@ -1,0 +1,93 @@
+"""The six estimators: three models, each as a classifier and as a regressor."""
+
+from collections.abc import Sequence
+
+from handfm.estimators.base import Estimator, Parameter
+from handfm.estimators.settings import PARAMETERS, settings_class
+from handfm.estimators.tasks import CLASS_WEIGHT, Classifier, Regressor
+
+_FIELDS = """
+    fields : list, optional
+        The field of each column of a matrix, as numbers from 0 or as names. Tables and libffm
+        files bring their own. Without it, each column is a field."""
+_ATTENTION = """
+    attention_size : int
+        t, the number of hidden units in the attention network.
+    l2_attention : float
+        λ for the attention matrix W.
+    dropout : float
+        The share of the pooled vector that each training step drops.
+    pretrain_epochs : int
+        Train w0, w and V as an FM for this many epochs first.
+    use_attention : bool
+        False gives exactly FM."""
+
+
+class _FM(Estimator):
+    def _model(self) -> str:
+        return "fm"
+
+
+@settings_class
+class _FFM(Estimator):
+    fields: Sequence[int | str] | None = None
+
+    def _model(self) -> str:
+        return "ffm"
+
+
+@settings_class
+class _AFM(Estimator):
+    attention_size: int = 16
+    l2_attention: float = 0.0
+    dropout: float = 0.0
+    pretrain_epochs: int = 0
+    use_attention: bool = True
+
+    attention_W_ = Parameter("W", "The attention network's matrix W, of shape (k, t).")
+    attention_b_ = Parameter("b", "Its bias b, of shape (t,).")
+    attention_h_ = Parameter("h", "Its output weights h, of shape (t,).")
+    attention_p_ = Parameter("p", "The projection p of the pooled vector, of shape (k,).")
+
+    def _model(self) -> str:
+        return "afm" if self.use_attention else "fm"
+
+
+@settings_class
+class FMClassifier(_FM, Classifier):
+    __doc__ = f"A factorization machine for two classes.\n{PARAMETERS}{CLASS_WEIGHT}"
+
+
+@settings_class
+class FMRegressor(_FM, Regressor):
+    __doc__ = f"A factorization machine for a real target.\n{PARAMETERS}"
+
+
+@settings_class
+class FFMClassifier(_FFM, Classifier):
+    __doc__ = f"A field-aware FM for two classes.\n{PARAMETERS}{CLASS_WEIGHT}{_FIELDS}"
+
+
+@settings_class
+class FFMRegressor(_FFM, Regressor):
+    __doc__ = f"A field-aware FM for a real target.\n{PARAMETERS}{_FIELDS}"
+
+
+@settings_class
+class AFMClassifier(_AFM, Classifier):
+    __doc__ = f"An attentional FM for two classes.\n{PARAMETERS}{CLASS_WEIGHT}{_ATTENTION}"
+
+
+@settings_class
+class AFMRegressor(_AFM, Regressor):
+    __doc__ = f"An attentional FM for a real target.\n{PARAMETERS}{_ATTENTION}"
+
+
+ESTIMATORS: dict[tuple[str, str], type[Estimator]] = {
+    ("fm", "binary"): FMClassifier,
+    ("fm", "regression"): FMRegressor,
+    ("ffm", "binary"): FFMClassifier,
+    ("ffm", "regression"): FFMRegressor,
+    ("afm", "binary"): AFMClassifier,
+    ("afm", "regression"): AFMRegressor,
+}

@@ -1,0 +1,43 @@
+"""Progress on stderr: a line for each epoch, and a live one while a long epoch runs."""
+
+import sys
+import time
+
+
+class Progress:
+    """Counts rows, and says how fast they go and how long is left. Silent unless `verbose`."""
+
+    def __init__(self, verbose: bool, rows_per_epoch: int, epochs: int, may_stop: bool) -> None:
+        self._verbose, self._per_epoch, self._may_stop = verbose, rows_per_epoch, may_stop
+        self._total, self._done = rows_per_epoch * epochs, 0
+        self._is_live = verbose and sys.stderr.isatty()
+        self._started = self._shown = time.perf_counter()
+        self._timed_from = 0
+
+    def advance(self, label: str, rows: int) -> None:
+        now = time.perf_counter()
+        if self._done == 0 and rows < self._per_epoch:  # the first slice may include compiling
+            self._started, self._shown, self._timed_from = now, now, rows
+        self._done += rows
+        if self._verbose and now - self._shown > (0.5 if self._is_live else 30):
+            share = (self._done - 1) % self._per_epoch / self._per_epoch
+            self._show(f"{label}  {share:.0%}", stays=not self._is_live)
+
+    def end_epoch(self, label: str, record: dict[str, float]) -> None:
+        figures = (f"{name} {value:.5g}" for name, value in record.items() if name != "epoch")
+        self._show("  ".join([label, *figures]), stays=True)
+
+    def say(self, message: str) -> None:
+        if self._verbose:
+            print(message, file=sys.stderr, flush=True)
+
+    def _show(self, text: str, stays: bool) -> None:
+        if not self._verbose:
+            return
+        self._shown = time.perf_counter()
+        rate = max(self._done - self._timed_from, 1) / max(self._shown - self._started, 1e-9)
+        minutes, seconds = divmod(round((self._total - self._done) / rate), 60)
+        left = f"{'at most ' if self._may_stop else ''}{minutes}:{seconds:02} left"
+        line = f"{text}  {rate:,.0f} rows/s  {left}"
+        line = f"\r{line}\x1b[K" if self._is_live else line
+        print(line, end="\n" if stays else "", file=sys.stderr, flush=True)

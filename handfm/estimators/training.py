@@ -1,0 +1,174 @@
+"""The one training loop, for every model, loss and backend."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from handfm import metrics, reference
+from handfm.data.rows import Array
+from handfm.estimators import backends, defaults
+from handfm.estimators.backends import Examples
+from handfm.estimators.progress import Progress
+from handfm.estimators.settings import METRICS
+from handfm.estimators.weights import Arrays, Weights
+
+Record = dict[str, float]
+HIGHER_IS_BETTER = ("auc", "accuracy")
+RUNAWAY = 100  # a loss this many times that of the start is divergence, finite or not
+
+
+class DivergenceError(FloatingPointError, ValueError):
+    """The steps were too large, and the parameters grew without bound."""
+
+
+@dataclass
+class Run:
+    """How far one call of `fit` has come. A checkpoint holds it, so that it can be finished."""
+
+    first_epoch: int  # how many epochs the model had behind it when the run began
+    loss_limit: float = math.inf
+    best_epoch: int = 0
+    best_error: float = math.inf
+    best_params: Arrays = field(default_factory=dict)
+
+
+@dataclass
+class Training:
+    """Trains `weights` in place. `chunks` is read once for each epoch."""
+
+    settings: Any
+    loss: str
+    weights: Weights
+    chunks: Iterable[Examples]
+    n_rows: int
+    valid: Examples | None = None
+
+    def run(
+        self, run: Run, epochs: int, history: list[Record], after_epoch: Callable[[Record], bool]
+    ) -> None:
+        """Train until `run` has had `epochs` epochs, stops improving, or `after_epoch` says so."""
+        settings, weights = self.settings, self.weights
+        last_epoch = run.first_epoch + epochs
+        may_stop = settings.early_stopping and self.valid is not None
+        progress = Progress(settings.verbose, self.n_rows, last_epoch - weights.epochs, may_stop)
+        while weights.epochs < last_epoch:
+            if run.best_params and weights.epochs - run.best_epoch >= settings.patience:
+                progress.say(f"Stopped early. The best epoch was {run.best_epoch}.")
+                break
+            label = f"epoch {weights.epochs + 1}/{last_epoch}"
+            mean_loss = self._epoch(weights, progress, label, run.loss_limit)
+            record = self._record(mean_loss)
+            weights.epochs += 1
+            history.append(record)
+            if may_stop:
+                self._keep_if_best(run, record)
+            progress.end_epoch(label, record)
+            if after_epoch(record):
+                break
+
+    def pretrain(self, epochs: int) -> None:
+        """Train AFM's w0, w and V as an FM."""
+        weights = self.weights
+        # p carries the target's scale in AFM, and V does in FM.
+        rescale = 1.0 if weights.optimizer == "sgd" else math.sqrt(weights.target_scale)
+        fm = replace(weights, model="fm", cache={})
+        fm.params = {name: weights.params[name] for name in ("w0", "w", "V")}
+        fm.reset_optimizer(weights.optimizer, defaults.ACCUMULATOR)
+        fm.params["V"] *= rescale
+        progress = Progress(self.settings.verbose, self.n_rows, epochs, may_stop=False)
+        try:
+            for fm.epochs in range(epochs):
+                label = f"FM epoch {fm.epochs + 1}/{epochs}"
+                self._epoch(fm, progress, label, math.inf)
+                progress.end_epoch(label, {})
+        finally:
+            fm.params["V"] /= rescale
+
+    def loss_limit(self) -> float:
+        """The mean loss past which a run from here has diverged."""
+        sample = next(iter(self.chunks))
+        scores = self._scores(sample.rows[:256])
+        with np.errstate(all="ignore"):
+            at_start = getattr(reference.losses, self.loss)(scores, sample.y[:256])[0].mean()
+        return RUNAWAY * max(float(at_start), self.weights.target_scale**2)
+
+    def _epoch(self, weights: Weights, progress: Progress, label: str, limit: float) -> float:
+        """One pass over the rows. Returns their mean loss, each taken just before its step."""
+        settings = self.settings
+        rule = defaults.rule(weights, settings)
+        order_rng, dropout_rng = weights.rng(defaults.ORDER), weights.rng(defaults.DROPOUT)
+        # Dividing a squared loss by the target's variance is standardising the target.
+        unit_loss = 1.0 if settings.optimizer == "sgd" else weights.target_scale**2
+        summed_loss, summed_weight = 0.0, 0.0
+        for chunk in self.chunks:
+            chunk = chunk._replace(weight=chunk.weight / unit_loss)
+            steps = backends.stepper(
+                weights, rule, self.loss, chunk, settings.backend, settings.n_jobs
+            )
+            n = len(chunk.rows)
+            order = order_rng.permutation(n) if settings.shuffle else np.arange(n)
+            work = backends.work_of(weights, np.diff(chunk.rows.indptr))[order]
+            for part in backends.slices(work, backends.SLICE_WORK):
+                visits = order[part]
+                summed_loss += steps(visits, self._masks(weights, dropout_rng, len(visits)))
+                if not math.isfinite(summed_loss):
+                    raise self._divergence(weights)
+                progress.advance(label, len(visits))
+            summed_weight += float(chunk.weight.sum())
+        # The last steps may have overflowed where no later row looked.
+        with np.errstate(all="ignore"):
+            extremes = [(theta.min(), theta.max()) for theta in weights.params.values()]
+        if not (summed_loss / summed_weight <= limit and np.isfinite(extremes).all()):
+            raise self._divergence(weights)
+        return summed_loss / summed_weight
+
+    def _masks(self, weights: Weights, rng: np.random.Generator, n: int) -> Array | None:
+        if weights.model != "afm" or self.settings.dropout == 0:
+            return None
+        p = weights.params["p"]
+        return reference.afm.dropout_mask(rng, (n, len(p)), self.settings.dropout).astype(p.dtype)
+
+    def _record(self, mean_loss: float) -> Record:
+        standard = METRICS[self.loss][0]
+        train_value = mean_loss if self.loss == "logistic" else math.sqrt(2 * mean_loss)
+        record = {"epoch": self.weights.epochs + 1, f"train_{standard}": train_value}
+        if self.valid is not None:
+            scores = self._scores(self.valid.rows)
+            if not np.isfinite(scores).all():
+                raise self._divergence(self.weights)
+            for name in dict.fromkeys([standard, self.settings.metric or standard]):
+                record[f"valid_{name}"] = measure(name, self.valid, scores)
+        return record
+
+    def _keep_if_best(self, run: Run, record: Record) -> None:
+        metric = self.settings.metric or METRICS[self.loss][0]
+        error = record[f"valid_{metric}"] * (-1 if metric in HIGHER_IS_BETTER else 1)
+        if error < run.best_error:
+            run.best_params = {}  # free the old copy first; if cut short, the model is the best
+            run.best_epoch, run.best_error = self.weights.epochs, error
+            run.best_params = {name: theta.copy() for name, theta in self.weights.params.items()}
+
+    def _scores(self, rows: Any) -> Array:
+        return backends.scores(self.weights, rows, self.settings.backend, self.settings.n_jobs)
+
+    def _divergence(self, weights: Weights) -> DivergenceError:
+        rate = defaults.learning_rate(self.settings)
+        return DivergenceError(
+            f"Training diverged in epoch {weights.epochs + 1}, with learning_rate={rate:g} and "
+            f"optimizer={self.settings.optimizer!r}. Scale the columns and the target to about 1 "
+            "(a table and the default optimizer do that for you), or lower learning_rate."
+        )
+
+
+def measure(metric: str, examples: Examples, scores: Array) -> float:
+    """A metric of raw scores."""
+    _, y, weight = examples
+    if metric == "log_loss":  # from the scores, which keep what a probability would round off
+        return float(np.average(np.logaddexp(0, -y * scores), weights=weight))
+    predictions = np.where(scores > 0, 1.0, -1.0) if metric == "accuracy" else scores
+    return float(getattr(metrics, metric)(y, predictions, weight))

@@ -1,0 +1,131 @@
+"""`Weights`: all that training changes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from handfm.data.layout import aligned_copy, aligned_zeros, fill_padding, padded
+from handfm.data.rows import Array
+from handfm.estimators.limits import require_memory
+
+STATE_ARRAYS = {"sgd": 0, "adagrad": 1, "adam": 2}  # how many each block of parameters has
+PER_FEATURE_FACTS = ("paired", "counts", "magnitudes")
+Arrays = dict[str, Array]
+
+
+@dataclass(eq=False)
+class Weights:
+    """The parameters under the reference's names, and what is needed to train them further."""
+
+    model: str  # "fm", "ffm" or "afm"
+    params: Arrays
+    paired: Array  # (features,) False where a feature joins no pair
+    counts: Array  # (features,) training rows that have each feature; at 0, its V is 0
+    magnitudes: Array  # (features,) the typical size of its values, at least 1
+    seed: int = 0  # with `epochs`, this is the whole random state
+    epochs: int = 0
+    steps: int = 0
+    target_scale: float = 1.0
+    pairs_per_row: float = 1.0
+    checksum: int = -1  # of the rows last counted, so that they are not counted twice
+    optimizer: str = "sgd"
+    state: dict[str, tuple[Array, ...]] = field(default_factory=dict)
+    cache: dict[str, Any] = field(default_factory=dict)  # a backend's views of the arrays
+
+    @classmethod
+    def zeros(cls, model: str, shapes: dict[str, tuple[int, ...]], dtype: Any) -> Weights:
+        """An untrained model. w0 is always float64, for targets far from zero."""
+        params = {name: _zeros(name, shape, dtype) for name, shape in shapes.items()}
+        n = shapes["w"]
+        return cls(model, params, np.ones(n, bool), np.zeros(n, dtype), np.ones(n, dtype))
+
+    def reset_optimizer(self, optimizer: str, accumulator: float) -> None:
+        """Forget all past gradients. AdaGrad's sums start from `accumulator`."""
+        self.optimizer, self.steps = optimizer, 0
+        self.state = {
+            name: _new_state(name, theta, optimizer, accumulator)
+            for name, theta in self.params.items()
+        }
+
+    def grown(self, shapes: dict[str, Any], optimizer: str, accumulator: float) -> Weights:
+        """A copy with room for `shapes`. The state is kept if it is this optimizer's."""
+        new = Weights.zeros(self.model, shapes, self.params["V"].dtype)
+        vars(new).update({name: value for name, value in vars(self).items() if np.isscalar(value)})
+        new.reset_optimizer(optimizer, accumulator)
+        pairs = [(getattr(self, name), getattr(new, name)) for name in PER_FEATURE_FACTS]
+        pairs += [(theta, new.params[name]) for name, theta in self.params.items()]
+        if self.state and self.optimizer == optimizer:
+            new.steps = self.steps
+            for name, arrays in self.state.items():
+                pairs += zip(arrays, new.state[name], strict=True)
+        for old, roomy in pairs:
+            roomy[(*map(slice, old.shape), ...)] = old
+        return new
+
+    def rng(self, purpose: int) -> np.random.Generator:
+        """A random stream that depends on the seed, its purpose and the epoch alone."""
+        return np.random.default_rng([self.seed, purpose, self.epochs])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": {}}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        # Pickle keeps neither the layout nor, through joblib's memory maps, the right to write.
+        vars(self).update(saved)
+        vars(self).update({name: np.array(saved[name]) for name in PER_FEATURE_FACTS})
+        self.params = {name: laid_out(name, theta) for name, theta in self.params.items()}
+        self.state = {name: laid_out_state(name, arrays) for name, arrays in self.state.items()}
+
+
+def shapes_of(model: str, n_features: int, n_fields: int, k: int, t: int) -> dict[str, Any]:
+    """The shape of each block of parameters."""
+    V = (n_features, n_fields, k) if model == "ffm" else (n_features, k)
+    attention = {"W": (k, t), "b": (t,), "h": (t,), "p": (k,)} if model == "afm" else {}
+    return {"w0": (), "w": (n_features,), "V": V, **attention}
+
+
+def require_room(shapes: dict[str, Any], dtype: Any, copies: int) -> None:
+    """Refuse a model that can't be trained with this many arrays of V's size."""
+    n_features, *vectors = shapes["V"]
+    numbers = n_features * ((padded(math.prod(vectors)) + 1) * copies + 12)
+    sizes = " × ".join(f"{size:,}" for size in shapes["V"])
+    require_memory(
+        numbers * np.dtype(dtype).itemsize,
+        f"Training factors of shape {sizes}",
+        "Reduce n_factors, the features (hash them, raise min_count, or renumber them without "
+        "gaps) or, for FFM, the fields.",
+    )
+
+
+def laid_out(name: str, array: Array) -> Array:
+    """A copy of a block in the layout that the kernels rely on."""
+    return aligned_copy(array) if name in ("V", "W") else np.array(array, order="C")
+
+
+def _zeros(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
+    if name in ("V", "W"):
+        return aligned_zeros(shape, dtype)
+    return np.zeros(shape, np.float64 if name == "w0" else dtype)
+
+
+def _new_state(name: str, theta: Array, optimizer: str, accumulator: float) -> tuple[Array, ...]:
+    state = tuple(_zeros(name, theta.shape, theta.dtype) for _ in range(STATE_ARRAYS[optimizer]))
+    if optimizer == "adagrad":
+        state[0][...] = accumulator
+    return _safe_to_divide_by(name, state)
+
+
+def laid_out_state(name: str, state: tuple[Array, ...]) -> tuple[Array, ...]:
+    """`laid_out` for an optimizer's arrays."""
+    return _safe_to_divide_by(name, tuple(laid_out(name, array) for array in state))
+
+
+def _safe_to_divide_by(name: str, state: tuple[Array, ...]) -> tuple[Array, ...]:
+    # FFM's kernel updates the padding too. Its gradient is 0 there, and 0 / √0 would be NaN.
+    if name == "V" and state:
+        fill_padding(state[-1], 1)
+    return state

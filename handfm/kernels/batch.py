@@ -1,0 +1,58 @@
+"""How a kernel walks the rows."""
+
+from typing import Any, NamedTuple
+
+from handfm.data.jit import inlined
+from handfm.data.layout import LANES
+from handfm.data.rows import Array
+from handfm.kernels.primitives import prefetch
+
+Csr = tuple[Array, Array, Array, Array]  # indptr, then each entry's feature, field and value
+
+
+class Row(NamedTuple):
+    """The n entries of one row."""
+
+    j: Array  # (n,) features
+    f: Array  # (n,) fields
+    x: Array  # (n,) values
+
+
+class Samples(NamedTuple):
+    """What `train` learns from."""
+
+    rows: Csr
+    y: Array  # (rows,)
+    weight: Array  # (rows,)
+    loss: int  # one of the constants in `losses`
+    order: Array  # the numbers of the rows to visit
+    masks: Any  # (visits, k) dropout masks, for AFM
+
+
+@inlined
+def row_at(rows: Csr, i: int) -> Row:
+    """Row i, or the last row if i is past it, so that looking ahead is always safe."""
+    indptr, j, f, x = rows
+    i = min(i, len(indptr) - 2)
+    start, stop = indptr[i], indptr[i + 1]
+    return Row(j[start:stop], f[start:stop], x[start:stop])
+
+
+@inlined
+def look_ahead(samples: Samples, visit: int) -> Row:
+    """Return the row of the next visit, and send for the two after it.
+
+    Shuffled rows lie anywhere in memory, and each fetch needs the one before it: where the
+    row starts, then its entries, then their parameters. So each is asked for a visit early.
+    """
+    indptr, j, f, x = samples.rows
+    order, last = samples.order, len(samples.order) - 1
+    prefetch(indptr, order[min(visit + 4, last)])
+    soon = order[min(visit + 2, last)]
+    prefetch(samples.y, soon)
+    prefetch(samples.weight, soon)
+    for entry in range(indptr[soon], indptr[soon + 1] + LANES - 1, LANES):
+        prefetch(j, entry)
+        prefetch(f, entry)
+        prefetch(x, entry)
+    return row_at(samples.rows, order[min(visit + 1, last)])
