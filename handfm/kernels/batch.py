@@ -56,3 +56,18 @@ def look_ahead(samples: Samples, visit: int) -> Row:
         prefetch(f, entry)
         prefetch(x, entry)
     return row_at(samples.rows, order[min(visit + 1, last)])
+
+
+@inlined
+def may_repeat(j: Array) -> bool:
+    """False only if no feature is in the row twice."""
+    largest = -1
+    for a in range(len(j)):
+        if j[a] <= largest:  # features that only rise, as they often do, need no search
+            found = a > 128  # where searching would cost more than assuming the worst
+            for b in range(a):
+                found |= j[b] == j[a]
+            if found:
+                return True
+        largest = max(largest, j[a])
+    return False

@@ -23,8 +23,6 @@ class Predictor:
     def __init__(self, model: str, params: dict[str, Array], paired: Array) -> None:
         self._kernel, self._params = MODELS[model], params
         views = [_view(name, params[name]) for name in _names(model)]
-        if model == "ffm":
-            views.append(Vectors(as_lines(params["V"])))
         self._views = (*views, paired) if model == "afm" else tuple(views)
         self._idle: list[Any] = []
         self._predict: Any = None

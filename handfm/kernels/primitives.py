@@ -30,7 +30,7 @@ _FAST = ("contract", "arcp", "afn", "nsz")  # never "nnan": a NaN must survive t
 
 
 class Vectors:
-    """An array whose last axis, which must be contiguous, a kernel treats as one value."""
+    """An array whose last axis a kernel treats as one value. Each `array[i]` is contiguous."""
 
     def __init__(self, array: Array) -> None:
         self.array = array
@@ -40,7 +40,7 @@ class Vectors:
 
 class _Vector(types.Type):
     def __init__(self, dtype: Any, width: int) -> None:
-        self.dtype, self.width = dtype, width
+        self.dtype, self.width, self.size = dtype, width, width * dtype.bitwidth // 8
         super().__init__(f"Vector({dtype}, {width})")
 
 
@@ -76,6 +76,8 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any, check: bool = 
     if isinstance(index_kind, types.BaseTuple):
         indices = list(zip(cgutils.unpack_tuple(builder, values[1]), index_kind, strict=True))
     sizes, strides = (cgutils.unpack_tuple(builder, part) for part in (array.shape, array.strides))
+    if isinstance(kinds[0], _Vectors) and array_kind.ndim == 3:  # a constant frees a register
+        strides[1] = cgutils.intp_t(kinds[0].vector.size)
     address = builder.bitcast(array.data, cgutils.voidptr_t)
     for axis, (value, kind) in enumerate(indices):
         index = context.cast(builder, value, kind, types.intp)
@@ -207,19 +209,22 @@ def where_positive(typing: Any, test: Any, vector: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Ask for `array[index]` to be brought into the cache, and do not wait for it.
+    """Ask for all of `array[index]` to be brought into the cache, and do not wait for it.
 
     It is only a hint, so an index out of range is harmless.
     """
-    size = array.vector.width * array.vector.dtype.bitwidth // 8 if hasattr(array, "vector") else 1
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, signature.args, args, check=False)
+        size = cgutils.intp_t(array.vector.size if isinstance(array, _Vectors) else 1)
+        if isinstance(array, _Vectors) and array.array.ndim == 3 and index in types.integer_domain:
+            shape = context.make_array(array.array)(context, builder, args[0]).shape
+            size = builder.mul(size, builder.extract_value(shape, 1))
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for offset in range(0, size, CACHE_LINE):
-            line = builder.gep(address, [_INT(offset)])
-            builder.call(hint, [line, _INT(0), _INT(3), _INT(1)])  # to read, keep close, data
+        with cgutils.for_range_slice(builder, size.type(0), size, size.type(CACHE_LINE)) as loop:
+            line = builder.gep(address, [loop[0]])
+            builder.call(hint, [line, _INT(0), _INT(2), _INT(1)])  # to read, keep near, data
         return context.get_dummy_value()
 
     return types.none(array, index), generate

@@ -1,0 +1,98 @@
+"""The compiled kernels against the definition and the reference."""
+
+import numpy as np
+import pytest
+import strategies
+from hypothesis import given, settings
+
+from handfm import Rows, reference
+from handfm.estimators import backends
+from handfm.estimators.models import ESTIMATORS
+from handfm.estimators.weights import Weights
+
+MODELS = ["fm", "ffm", "afm"]
+FITTED = ["intercept_", "coef_", "factors_"] + [f"attention_{name}_" for name in "Wbhp"]
+
+
+def weights_of(model, params):
+    weights = Weights.zeros(model, {name: np.shape(v) for name, v in params.items()}, "float64")
+    for name, value in params.items():
+        weights.params[name][...] = value
+    return weights
+
+
+def ragged_rows(rng, n_rows=60, n_features=12, n_fields=4, longest=7):
+    """Some rows use every field and some do not; features repeat across fields."""
+    lengths = rng.integers(0, longest + 1, n_rows)
+    n = lengths.sum()
+    entries = rng.integers(n_features, size=n), rng.normal(size=n), rng.integers(n_fields, size=n)
+    return Rows(np.cumsum([0, *lengths]), *entries, n_features=n_features, n_fields=n_fields)
+
+
+def assert_same_parameters(one, other, tolerance):
+    for name in FITTED:
+        if hasattr(one, name):
+            np.testing.assert_allclose(getattr(one, name), getattr(other, name), 0, tolerance)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("k", [1, 3, 16])
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(rows=strategies.rows(max_rows=12, max_entries=8), seed=strategies.seeds)
+def test_loops_reference_and_kernel_agree(model, k, rows, seed):
+    rng = np.random.default_rng(seed)
+    params = strategies.random_params(model, rng, rows.n_features, rows.n_fields, k)
+    by_loops = [
+        getattr(reference, model).score_by_loops(params, row.indices, row.fields, row.values)
+        for row in map(rows.__getitem__, range(len(rows)))
+    ]
+    for backend in ("numpy", "numba"):
+        scores = backends.scores(weights_of(model, params), rows, backend)
+        np.testing.assert_allclose(scores, by_loops, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize(("model", "task"), ESTIMATORS)
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "adam"])
+@pytest.mark.parametrize("l2", [0.0, 0.03, "auto"])
+def test_both_backends_train_the_same_model(model, task, optimizer, l2):
+    rng = np.random.default_rng(1)
+    rows = ragged_rows(rng)
+    y = rng.integers(2, size=len(rows)) if task == "binary" else rng.normal(5, 2, len(rows))
+    weight = rng.uniform(0.5, 1.5, len(rows))
+    options = {"attention_size": 4, "dropout": 0.3, "l2_attention": 0.02, "pretrain_epochs": 1}
+    options = (options if model == "afm" else {}) | {"l2_linear": l2, "l2_factors": l2}
+    options |= {"n_factors": 3, "optimizer": optimizer, "dtype": "float64", "init_std": 0.2}
+    options |= {"max_epochs": 4, "early_stopping": False, "random_state": 0, "linear_only": [2]}
+    compiled, plain = (
+        ESTIMATORS[model, task](backend=backend, **options).fit(rows, y, weight)
+        for backend in ("numba", "numpy")
+    )
+    assert np.abs(compiled.coef_).max() > 0.01
+    assert_same_parameters(compiled, plain, 1e-8)
+    for ours, theirs in zip(compiled.history_, plain.history_, strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-8)
+
+
+@pytest.mark.parametrize(("n_fields", "k"), [(1, 5), (3, 5), (4, 4), (7, 5), (2, 20)])
+def test_ffm_runs_of_any_length_keep_their_padding_out_of_the_model(n_fields, k):
+    rng = np.random.default_rng(2)
+    rows = ragged_rows(rng, n_fields=n_fields, longest=4 * n_fields)
+    y = rng.integers(2, size=len(rows))
+    options = {"n_factors": k, "max_epochs": 3, "early_stopping": False, "random_state": 0}
+    compiled, plain = (
+        ESTIMATORS["ffm", "binary"](backend=backend, **options).fit(rows, y)
+        for backend in ("numba", "numpy")
+    )
+    assert_same_parameters(compiled, plain, 1e-4)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_float32_follows_float64(model):
+    rng = np.random.default_rng(3)
+    rows = ragged_rows(rng)
+    y = rng.integers(2, size=len(rows))
+    options = {"max_epochs": 3, "early_stopping": False, "random_state": 0}
+    single = ESTIMATORS[model, "binary"](**options).fit(rows, y)
+    double = ESTIMATORS[model, "binary"](dtype="float64", backend="numpy", **options).fit(rows, y)
+    assert single.factors_.dtype == np.float32
+    assert_same_parameters(single, double, 1e-3)
