@@ -4,7 +4,7 @@ The names in `__all__`, here and in the modules listed there, are the public int
 Everything else, including all of `cli`, `data`, `estimators` and `kernels`, is private.
 """
 
-from handfm import datasets, gradcheck, metrics, reference
+from handfm import datasets, gradcheck, metrics, plots, reference
 from handfm.data.encoder import Encoder
 from handfm.data.rows import Rows
 from handfm.data.sparse_text import read_libffm, read_libsvm, write_libffm, write_libsvm
@@ -33,6 +33,7 @@ __all__ = [
     "gradcheck",
     "load",
     "metrics",
+    "plots",
     "read_libffm",
     "read_libsvm",
     "reference",
