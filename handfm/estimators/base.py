@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from handfm.estimators import backends, preparing, targets
 from handfm.estimators.backends import Examples
 from handfm.estimators.schema import Schema
 from handfm.estimators.settings import Settings, check_settings
+from handfm.estimators.survey import Survey
 from handfm.estimators.training import Record, Run, Training
 from handfm.estimators.weights import Weights
 
@@ -62,6 +63,7 @@ class Estimator(Settings):
     _schema: Schema
     _weights: Weights
     _run: Run | None  # a `fit` that has not come to its end
+    _target_name: str | None = None  # the column that the command line trained on
     history_: list[Record]
     best_epoch_: int
 
@@ -99,7 +101,8 @@ class Estimator(Settings):
         sample_weight : (rows,) array-like, optional
             Multiplies each row's loss.
         eval_set : (X, y), optional
-            Validation rows. Without them, early stopping holds out `validation_fraction`.
+            Validation rows. Without them, early stopping holds out `validation_fraction` to
+            find the best number of epochs, and then trains for that many on all rows.
         callbacks : list of functions, optional
             Each is called after each epoch as `callback(model, record)`, with the newest item
             of `history_`. Training stops if one returns True.
@@ -111,12 +114,15 @@ class Estimator(Settings):
             seed = self._weights.seed if continues else preparing.draw_seed(self.random_state)
             valid = None if eval_set is None else self._validation(eval_set)
             examples, valid = self._weighted(examples, valid)
+            train, all_rows = examples, None
             if valid is None and self.early_stopping:
                 by_class = self._loss == "logistic"
-                examples, valid = preparing.hold_out(
+                train, valid = preparing.hold_out(
                     examples, self.validation_fraction, seed, by_class
                 )
-            self._train([examples], valid, callbacks, None if continues else seed, self.max_epochs)
+                all_rows = None if valid is None else [examples]
+            start = None if continues else seed
+            self._train([train], valid, callbacks, start, self.max_epochs, all_rows)
         return self
 
     def save(self, path: FilePath, *, training_state: bool = False) -> None:
@@ -210,39 +216,62 @@ class Estimator(Settings):
         callbacks: Sequence[Callback] | None,
         seed: int | None,
         epochs: int,
+        all_rows: Iterable[Examples] | None = None,
     ) -> None:
-        """Start a model from `seed`, or continue if that is None. `chunks` is read many times."""
+        """Start a model from `seed`, or continue if that is None. `chunks` is read many times.
+
+        `all_rows` is `chunks` and `valid` together, where early stopping made that split itself.
+        """
         if not isinstance(callbacks, list | tuple | None) or not all(
             map(callable, callbacks or ())
         ):
             raise TypeError("callbacks must be a list of functions of (model, record).")
+        with self._training(chunks, valid, seed) as training:
+            weights = training.weights
+            run = copy.copy(self._run) if seed is None else None
+            if run is None or weights.params["V"].shape != self._weights.params["V"].shape:
+                # Rows that a later warm start will validate on must not be trained on.
+                run = Run(weights.epochs, training.loss_limit(), refit=not self.warm_start)
+            self.history_ = self.history_[: weights.epochs] if seed is None else []
+            self._weights, self._run = weights, run
+            self.best_epoch_ = run.best_epoch or weights.epochs
+
+            def after_epoch(record: Record) -> bool:
+                self.best_epoch_ = run.best_epoch or weights.epochs
+                answers = [callback(self, dict(record)) for callback in callbacks or ()]
+                return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
+
+            try:
+                if seed is not None:
+                    training.pretrain()
+                ended = training.run(run, epochs, self.history_, after_epoch)
+            finally:
+                for name in list(run.best_params):
+                    weights.params[name][...] = run.best_params.pop(name)
+                self._run = None
+        if ended and run.refit and all_rows is not None:
+            weights.state = {}  # make room. Until the new model is whole, this one stays in use
+            with self._training(all_rows, None, weights.seed) as training:
+                training.refit(self.best_epoch_)
+            self._weights = training.weights
+
+    @contextmanager
+    def _training(
+        self, chunks: Iterable[Examples], valid: Examples | None, seed: int | None
+    ) -> Iterator[Training]:
+        """New or continued weights, ready for these rows."""
         if seed is not None:
             weights = preparing.new_weights(self._model(), self._schema, self, seed)
         elif self._weights.model != self._model():
             raise ValueError("use_attention can't change while training continues. Fit afresh.")
         else:
             weights = preparing.with_room(self._weights, self._schema, self)
-        n_rows = preparing.admit(weights, self._schema, self, chunks, self._loss)
-        training = Training(self, self._loss, weights, chunks, n_rows, valid)
-        run = copy.copy(self._run) if seed is None else None
-        if run is None or weights.params["V"].shape != self._weights.params["V"].shape:
-            run = Run(weights.epochs, training.loss_limit())
-        self._weights, self._run, self.best_epoch_ = weights, run, weights.epochs
-        self.history_ = list(self.history_) if seed is None else []
-
-        def after_epoch(record: Record) -> bool:
-            self.best_epoch_ = run.best_epoch or weights.epochs
-            answers = [callback(self, dict(record)) for callback in callbacks or ()]
-            return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
-
-        try:
-            if seed is not None and weights.model == "afm":
-                training.pretrain(vars(self)["pretrain_epochs"])
-            training.run(run, epochs, self.history_, after_epoch)
-        finally:
-            for name, theta in run.best_params.items():
-                weights.params[name][...] = theta
-            self._run = None
+        survey = Survey.of(chunks, self._schema, weights.model, self)
+        in_place = seed is None and weights.params is self._weights.params
+        changing = (survey.counts > 0) | ~survey.paired
+        with weights.restored_on_error(changing) if in_place else nullcontext():
+            preparing.admit(weights, self, survey, self._loss)
+            yield Training(self, self._loss, weights, chunks, survey, valid)
 
     @contextmanager
     def _undone_on_error(self) -> Iterator[None]:

@@ -1,63 +1,70 @@
-"""How training starts, and what each "auto" setting comes to."""
+"""How training starts, and what each "auto" setting comes to. docs/tuning.md says why.
+
+All of it is expressed as a start, a λ and a unit for each parameter (the reference's `Rule`),
+so both backends follow it and neither knows of it.
+"""
 
 import math
-import zlib
 from typing import Any
 
 import numpy as np
 
-from handfm.data.rows import Array, Rows
+from handfm.data.rows import Array
 from handfm.estimators.weights import Weights
 from handfm.reference import optimizers
 from handfm.reference.training import Rule
 
-ACCUMULATOR = 1.0
 LEARNING_RATES = {"sgd": 0.01, "adagrad": 0.1, "adam": 0.002}
-LINEAR_PRIOR, FACTOR_PRIOR = 2.0, 5.0
-INIT_STD = 0.05
+ACCUMULATOR = 1.0  # AdaGrad's G starts here, so a feature's first few rows move it gently
+INIT_STD = 0.03
+LINEAR_PRIOR = 5.0
+FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.85, 0.1
+USUAL_ROW = 20  # entries; V's steps are larger in shorter rows and smaller in longer ones
+ATTENTION_GAIN, ATTENTION_UNIT = 10.0, 3.0  # e is a product of small numbers, so W must be large
+
 START, ATTENTION, SPLIT, ORDER, DROPOUT = range(5)  # the purposes of the random streams
-_BLOCK = 2**18  # numbers handled at a time, so that no large temporary array is made
+BLOCK = 2**18  # numbers handled at a time, so that no large temporary array is made
 
 
-def count_features(weights: Weights, rows: Rows) -> None:
-    """Add these rows to `counts`, and note the `magnitudes` of features that are new."""
-    n_features = len(weights.counts)
-    counts, squares = np.zeros(n_features), np.zeros(n_features)
-    is_large = max(rows.values.max(initial=0), -rows.values.min(initial=0)) > 1
-    block = max(_BLOCK, 4 * n_features)
-    for start in range(0, len(rows.indices), block):
-        j = rows.indices[start : start + block]
-        counts += np.bincount(j, minlength=n_features)
-        if is_large:
-            x = rows.values[start : start + block].astype(np.float64)
-            squares += np.bincount(j, np.minimum(np.abs(x), 1e150) ** 2, n_features)
-    if is_large:
-        is_new = (weights.counts == 0) & (counts > 0)
-        weights.magnitudes[is_new] = np.maximum(np.sqrt(squares[is_new] / counts[is_new]), 1)
-    weights.counts += counts
+def learning_rate(settings: Any) -> float:
+    """The given rate, or the optimizer's usual one."""
+    rate = settings.learning_rate
+    return LEARNING_RATES[settings.optimizer] if rate == "auto" else float(rate)
 
 
-def checksum(rows: Rows) -> int:
-    """Tells the rows of one `partial_fit` from those of the call before."""
-    return zlib.crc32(rows.indices[:: 1 + len(rows.indices) // _BLOCK].tobytes(), len(rows))
+def linear_l2(counts: Array) -> Array:
+    """λ for each w. A feature meets it once in each of its rows, so all pay the same in total."""
+    return LINEAR_PRIOR / counts
 
 
-def units(weights: Weights, settings: Any) -> tuple[Array, Array]:
-    """(features,) the natural size of each w and of each V, given the scale of x and y."""
-    if settings.optimizer == "sgd":
-        return np.ones_like(weights.magnitudes), np.ones_like(weights.magnitudes)
-    # FM's pair term is a product of two Vs. AFM's has p as well, which takes the whole scale.
-    V_scale = 1.0 if weights.model == "afm" else math.sqrt(weights.target_scale)
-    return weights.target_scale / weights.magnitudes, V_scale / weights.magnitudes
+def factor_l2(counts: Array, partners: float, noise: float, epochs_done: int) -> Array:
+    """λ for each V: at first enough to hold back what noise alone would teach, then less.
+
+    Over a feature's rows, a real effect adds up to `count` and noise to only
+    noise × √(count × partners). A total penalty of that size keeps the one and removes the
+    other. It relaxes with each epoch, so early stopping also chooses its strength.
+    """
+    strength = max(FIRST_STRENGTH * RELAXATION**epochs_done, LAST_STRENGTH)
+    return strength * noise * np.sqrt(partners / counts)
+
+
+def target_unit(weights: Weights, settings: Any) -> float:
+    """The size of a score that counts as 1. Plain SGD takes the data as it is."""
+    return 1.0 if settings.optimizer == "sgd" else weights.scales.target
+
+
+def loss_unit(weights: Weights, settings: Any) -> float:
+    """Dividing the loss by this is standardising the target and the sample weights."""
+    return 1.0 if settings.optimizer == "sgd" else weights.scales.target**2 * weights.scales.weight
 
 
 def start_factors(weights: Weights, settings: Any, is_new: Array, first_field: int = 0) -> None:
     """Draw V for the features in `is_new`, uniformly around 0."""
     V = weights.params["V"][:, first_field:]
-    std = INIT_STD if settings.init_std == "auto" else settings.init_std
-    spans = math.sqrt(12) * std * units(weights, settings)[1]
+    std = INIT_STD * _row_gain(weights) if settings.init_std == "auto" else settings.init_std
+    spans = math.sqrt(12) * std * _factor_unit(weights, settings) / _magnitudes(weights, settings)
     features, rng = np.flatnonzero(is_new & weights.paired), weights.rng(START)
-    step = max(_BLOCK // V[0].size, 1)
+    step = max(BLOCK // V[0].size, 1)
     for start in range(0, len(features), step):
         chosen = features[start : start + step]
         draws = rng.random((len(chosen), V[0].size), np.float32)
@@ -66,48 +73,58 @@ def start_factors(weights: Weights, settings: Any, is_new: Array, first_field: i
 
 
 def start_attention(weights: Weights, settings: Any) -> None:
-    """Start AFM close to FM: attention almost even, and p undoing the average over pairs."""
+    """Start AFM close to FM. Softmax averages where FM sums, so p is the number of pairs."""
     params, rng = weights.params, weights.rng(ATTENTION)
     k, t = params["W"].shape
-    params["W"][...] = rng.normal(0, math.sqrt(2 / k), (k, t))
-    params["b"][...] = 0.01
+    params["W"][...] = rng.normal(0, ATTENTION_GAIN * math.sqrt(2 / k), (k, t))
+    params["b"][...] = 0.01  # just on the live side of the ReLU
     params["h"][...] = rng.normal(0, math.sqrt(1 / t), t)
-    params["p"][...] = _p_unit(weights, settings)
-
-
-def _p_unit(weights: Weights, settings: Any) -> float:
-    return weights.pairs_per_row * (1.0 if settings.optimizer == "sgd" else weights.target_scale)
-
-
-def learning_rate(settings: Any) -> float:
-    rate = settings.learning_rate
-    return LEARNING_RATES[settings.optimizer] if rate == "auto" else float(rate)
+    params["p"][...] = weights.scales.pairs * target_unit(weights, settings)
 
 
 def rule(weights: Weights, settings: Any) -> Rule:
-    """The learning rate, and every parameter's unit and λ."""
-    dtype = weights.params["V"].dtype
-    is_plain = settings.optimizer == "sgd"
-    w_unit, V_unit = units(weights, settings)
+    """The learning rate, and every parameter's unit and λ, for the coming epoch."""
+    scales, is_plain = weights.scales, settings.optimizer == "sgd"
+    y_unit, V_unit = target_unit(weights, settings), _factor_unit(weights, settings)
+    counts, magnitudes = np.maximum(weights.counts, 1), _magnitudes(weights, settings)
+    gain = _row_gain(weights) if settings.learning_rate == "auto" and not is_plain else 1.0
+    # Each FFM vector meets one field, and each FM vector meets all the others.
+    partners = 1.0 if weights.model == "ffm" else max(scales.entries - 1, 1.0)
+    l2_w = linear_l2(counts)
+    l2_V = factor_l2(counts, partners, scales.noise / y_unit, weights.epochs)
 
-    def l2(given: Any, prior: float, unit: Array) -> Array:
-        # A feature meets its λ once for each row that has it: prior / count adds up to `prior`.
-        strength = prior / np.maximum(weights.counts, 1) if given == "auto" else given
-        return strength / unit / unit
+    def l2(given: Any, automatic: Any, unit: float) -> Any:
+        strength = automatic * scales.weight * magnitudes**2 if given == "auto" else given
+        return strength / (1.0 if is_plain else scales.weight) / unit**2
 
-    table = np.empty((len(w_unit), 4), dtype)  # side by side, so a feature's share a cache line
-    table[:, 0], table[:, 1] = w_unit * settings.fit_linear, V_unit * weights.paired
-    table[:, 2] = l2(settings.l2_linear, LINEAR_PRIOR, w_unit)
-    table[:, 3] = l2(settings.l2_factors, FACTOR_PRIOR, V_unit)
-    unit = {"w0": (1.0 if is_plain else weights.target_scale) * settings.fit_intercept}
-    l2s = {"w0": 0.0}
+    table = np.empty((len(counts), 4), counts.dtype)  # so that a feature's four share a cache line
+    with np.errstate(over="ignore"):  # absurd values end as divergence, whose advice is to scale
+        table[:, 0] = settings.fit_linear * y_unit / magnitudes
+        table[:, 1] = weights.paired * (gain * V_unit) / magnitudes
+        table[:, 2] = l2(settings.l2_linear, l2_w, y_unit)
+        table[:, 3] = l2(settings.l2_factors, l2_V, V_unit)
+    units = {"w0": y_unit * settings.fit_intercept, "w": table[:, 0], "V": table[:, 1]}
+    l2s = {"w0": 0.0, "w": table[:, 2], "V": table[:, 3]}
     if weights.model == "afm":
-        unit |= {"W": 1.0, "b": 1.0, "h": 1.0, "p": 1.0 if is_plain else _p_unit(weights, settings)}
-        l2s |= {"W": settings.l2_attention, "b": 0.0, "h": 0.0, "p": 0.0}
+        units |= dict.fromkeys("Wbh", 1.0 if is_plain else ATTENTION_UNIT) | {"p": y_unit}
+        l2s |= dict.fromkeys("bhp", 0.0) | {"W": float(l2(settings.l2_attention, None, 1.0))}
     return Rule(
         getattr(optimizers, settings.optimizer),
         learning_rate(settings),
         weights.state,
-        {"w": table[:, 2], "V": table[:, 3]} | {k: np.array(v, float) for k, v in l2s.items()},
-        {"w": table[:, 0], "V": table[:, 1]} | {k: np.array(v, float) for k, v in unit.items()},
+        {name: np.asarray(value) for name, value in l2s.items()},
+        {name: np.asarray(value) for name, value in units.items()},
     )
+
+
+def _factor_unit(weights: Weights, settings: Any) -> float:
+    # FM's pair term is a product of two Vs. AFM's has p as well, which takes the whole scale.
+    return 1.0 if weights.model == "afm" else math.sqrt(target_unit(weights, settings))
+
+
+def _magnitudes(weights: Weights, settings: Any) -> Array:
+    return np.ones_like(weights.magnitudes) if settings.optimizer == "sgd" else weights.magnitudes
+
+
+def _row_gain(weights: Weights) -> float:
+    return (USUAL_ROW / max(weights.scales.entries, 2)) ** 0.25

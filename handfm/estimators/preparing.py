@@ -1,16 +1,13 @@
 """Getting ready to train: the validation rows, and weights with room for the data."""
 
-import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from handfm.data.rows import Array
 from handfm.estimators import defaults
 from handfm.estimators.backends import Examples
-from handfm.estimators.limits import require_short_rows
 from handfm.estimators.schema import Schema
+from handfm.estimators.survey import Survey
 from handfm.estimators.weights import STATE_ARRAYS, Weights, require_room, shapes_of
 
 MIN_VALIDATION_ROWS = 5  # fewer say nothing, so none are held out
@@ -51,7 +48,7 @@ def new_weights(model: str, schema: Schema, settings: Any, seed: int) -> Weights
 
 
 def with_room(weights: Weights, schema: Schema, settings: Any) -> Weights:
-    """A copy of fitted weights, grown if the schema has. The original outlives a failed run."""
+    """Fitted weights to train further, grown if the schema has."""
     shapes, old = _shapes(weights.model, schema, settings), weights.params
     wanted = (shapes["V"][-1], shapes.get("b"), np.dtype(settings.dtype), settings.normalize)
     have = (old["V"].shape[-1], old["b"].shape if "b" in old else None, old["V"].dtype)
@@ -60,79 +57,35 @@ def with_room(weights: Weights, schema: Schema, settings: Any) -> Weights:
             "n_factors, attention_size, dtype and normalize can't change while a model's training "
             "continues. Set them back, or start again with fit and warm_start=False."
         )
+    if shapes["V"] == old["V"].shape and weights.state and weights.optimizer == settings.optimizer:
+        return weights.sharing()
     grown = weights.grown(shapes, settings.optimizer, defaults.ACCUMULATOR)
     if weights.model == "ffm" and schema.n_fields > old["V"].shape[1]:
         defaults.start_factors(grown, settings, grown.counts > 0, old["V"].shape[1])
     return grown
 
 
-def admit(
-    weights: Weights, schema: Schema, settings: Any, chunks: Iterable[Examples], loss: str
-) -> int:
-    """Read the training rows once, and start what they are first to use. Returns their number.
+def admit(weights: Weights, settings: Any, survey: Survey, loss: str) -> None:
+    """Start what the surveyed rows are the first to use.
 
     A feature's V is drawn only now, so one that no training row has stays at zero.
     """
-    is_first, was_seen = not weights.state, weights.counts > 0
-    n_rows, pairs, target = 0, 0.0, _Moments()
-    for rows, y, weight in chunks:
-        weights.paired &= schema.paired(settings.linear_only, rows)
-        lengths = np.diff(rows.indptr)
-        require_short_rows(weights.model, int(lengths.max(initial=0)))
-        if (checksum := defaults.checksum(rows)) != weights.checksum or n_rows:
-            defaults.count_features(weights, rows)
-        if weights.model == "afm" and not weights.paired.all():
-            lengths = np.diff(rows._keep(weights.paired[rows.indices]).indptr)
-        n_rows, pairs = n_rows + len(rows), pairs + float(np.sum(lengths * (lengths - 1) / 2))
-        target.add(y, weight)
-        weights.checksum = checksum
-
-    if is_first:
-        weights.pairs_per_row = max(pairs / n_rows, 1.0)
-        _start_from_target(weights, settings, loss, target, n_rows)
+    is_new = (weights.counts == 0) & (survey.counts > 0)
+    weights.magnitudes[is_new] = survey.magnitudes()[is_new]
+    weights.paired &= survey.paired
+    if survey.checksum != weights.checksum:  # another epoch of the same rows is no more data
+        weights.counts += survey.counts
+        weights.checksum = survey.checksum
+    if not weights.state:
+        dtype = weights.params["V"].dtype.name
+        weights.params["w0"][...], weights.scales = survey.start(
+            loss, settings.fit_intercept, dtype
+        )
         weights.reset_optimizer(settings.optimizer, defaults.ACCUMULATOR)
         if weights.model == "afm":
             defaults.start_attention(weights, settings)
-    defaults.start_factors(weights, settings, (weights.counts > 0) & ~was_seen)
-    if not weights.paired.all():
-        for array in (weights.params["V"], *weights.state["V"][:-1]):
-            array[~weights.paired] = 0
-    return n_rows
-
-
-class _Moments:
-    """A weighted mean and variance, added to a chunk at a time."""
-
-    weight = mean = variance = 0.0
-
-    def add(self, y: Array, weight: Array) -> None:
-        share = float(weight.sum()) / (self.weight + float(weight.sum()))
-        with np.errstate(all="ignore"):  # a target too large to square is refused later
-            mean = y[0] + np.average(y - y[0], weights=weight)  # exact for a constant target
-            variance, shift = np.average((y - mean) ** 2, weights=weight), mean - self.mean
-            self.variance += share * (variance - self.variance + (1 - share) * shift * shift)
-        self.mean += share * float(shift)
-        self.weight += float(weight.sum())
-
-
-def _start_from_target(
-    weights: Weights, settings: Any, loss: str, target: _Moments, n_rows: int
-) -> None:
-    """Start w0 as the best constant, and note the scale of what is left to learn."""
-    if loss == "logistic":
-        positive = ((target.mean + 1) / 2 * n_rows + 0.5) / (n_rows + 1)  # never quite 0 or 1
-        weights.params["w0"][...] = math.log(positive / (1 - positive)) * settings.fit_intercept
-        return
-    weights.params["w0"][...] = target.mean * settings.fit_intercept
-    scale = math.hypot(math.sqrt(target.variance), target.mean * (not settings.fit_intercept))
-    scale = scale or abs(target.mean) or 1.0
-    limit = 1e15 if weights.params["V"].dtype == np.float32 else 1e100
-    if not 1 / limit <= scale <= limit:
-        raise ValueError(
-            f"y varies on a scale of {scale:.3g}, and this dtype allows {1 / limit:g} to "
-            f"{limit:g}. Scale y{', or use dtype=' + repr('float64') if limit < 1e100 else ''}."
-        )
-    weights.target_scale = scale
+    defaults.start_factors(weights, settings, is_new)
+    weights.params["V"][~weights.paired] = 0
 
 
 def _shapes(model: str, schema: Schema, settings: Any) -> dict[str, Any]:

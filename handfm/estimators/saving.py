@@ -23,6 +23,7 @@ from handfm.estimators.tasks import Classifier
 from handfm.estimators.training import Run
 from handfm.estimators.weights import (
     STATE_ARRAYS,
+    Scales,
     Weights,
     laid_out,
     laid_out_state,
@@ -32,7 +33,6 @@ from handfm.estimators.weights import (
 FORMAT, VERSION = "handfm", 1
 _CLASSES = {estimator.__name__: estimator for estimator in ESTIMATORS.values()}
 _COUNTERS = ("seed", "epochs", "steps", "checksum")
-_SCALES = ("target_scale", "pairs_per_row")
 
 
 def save(model: Estimator, path: FilePath, training_state: bool) -> None:
@@ -54,7 +54,9 @@ def save(model: Estimator, path: FilePath, training_state: bool) -> None:
         "field_names": None if schema.encoder else _listed(schema.field_names),
         "history": model.history_,
         "best_epoch": model.best_epoch_,
-        **{name: getattr(weights, name) for name in _COUNTERS + _SCALES},
+        "target": model._target_name,
+        **{name: getattr(weights, name) for name in _COUNTERS},
+        "scales": weights.scales._asdict(),
         "optimizer": weights.optimizer if training_state and weights.state else None,
         "run": None,
     }
@@ -140,6 +142,8 @@ def _restore(archive: _Archive, path: FilePath) -> Estimator:
     model._schema = _schema(archive, header, weights)
     model.history_ = [dict(record) for record in header["history"]]
     model.best_epoch_, model._run = int(header["best_epoch"]), None
+    if header["target"] is not None:
+        model._target_name = str(header["target"])
     if isinstance(model, Classifier):
         model.classes_ = targets.find_classes(archive.read("classes", (2,)))
     if header["run"] is not None:
@@ -173,8 +177,9 @@ def _weights(archive: _Archive, header: dict[str, Any]) -> Weights:
         archive.like("magnitudes", params["w"]),
     )
     vars(weights).update({name: int(header[name]) for name in _COUNTERS})
-    vars(weights).update({name: float(header[name]) for name in _SCALES})
-    _require(all(0 < header[name] < math.inf for name in _SCALES), "a scale")
+    weights.scales = scales = Scales(*(float(header["scales"][name]) for name in Scales._fields))
+    _require(all(0 <= scale < math.inf for scale in scales), "a scale")
+    _require(min(scales.target, scales.weight) > 0 and weights.magnitudes.min() > 0, "a scale")
     if header["optimizer"] is not None:
         weights.optimizer = header["optimizer"]
         for name, theta in params.items():

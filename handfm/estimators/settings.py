@@ -28,7 +28,8 @@ PARAMETERS = """
         The most passes over the data in one `fit`.
     l2_linear, l2_factors : float or "auto"
         λ for w and V: each step adds ½λ‖θ‖² of the row's own parameters to its loss.
-        "auto" gives each feature a λ of its own, which is larger the rarer the feature is.
+        "auto" gives each feature a λ of its own, which is larger the rarer the feature is,
+        and relaxes V's from epoch to epoch.
     init_std : float or "auto"
         The standard deviation of V's random start.
     fit_intercept, fit_linear : bool
@@ -65,7 +66,7 @@ PARAMETERS = """
 class Settings(Configurable):
     """What all six estimators take."""
 
-    n_factors: int = 8
+    n_factors: int = 16
     optimizer: str = "adagrad"
     learning_rate: float | str = "auto"
     max_epochs: int = 100
@@ -78,7 +79,7 @@ class Settings(Configurable):
     normalize: bool = False
     shuffle: bool = True
     early_stopping: bool = True
-    validation_fraction: float = 0.1
+    validation_fraction: float = 0.2
     patience: int = 5
     metric: str | None = None
     warm_start: bool = False

@@ -15,6 +15,7 @@ from handfm.estimators import backends, defaults
 from handfm.estimators.backends import Examples
 from handfm.estimators.progress import Progress
 from handfm.estimators.settings import METRICS
+from handfm.estimators.survey import Survey
 from handfm.estimators.weights import Arrays, Weights
 
 Record = dict[str, float]
@@ -32,6 +33,7 @@ class Run:
 
     first_epoch: int  # how many epochs the model had behind it when the run began
     loss_limit: float = math.inf
+    refit: bool = False  # whether it ends by training again with its validation rows too
     best_epoch: int = 0
     best_error: float = math.inf
     best_params: Arrays = field(default_factory=dict)
@@ -45,17 +47,22 @@ class Training:
     loss: str
     weights: Weights
     chunks: Iterable[Examples]
-    n_rows: int
+    survey: Survey
     valid: Examples | None = None
 
     def run(
         self, run: Run, epochs: int, history: list[Record], after_epoch: Callable[[Record], bool]
-    ) -> None:
-        """Train until `run` has had `epochs` epochs, stops improving, or `after_epoch` says so."""
+    ) -> bool:
+        """Train until `run` has had `epochs` epochs or stops improving, and return True.
+
+        If `after_epoch` asks to stop, return False.
+        """
         settings, weights = self.settings, self.weights
         last_epoch = run.first_epoch + epochs
         may_stop = settings.early_stopping and self.valid is not None
-        progress = Progress(settings.verbose, self.n_rows, last_epoch - weights.epochs, may_stop)
+        progress = Progress(
+            settings.verbose, self.survey.n_rows, last_epoch - weights.epochs, may_stop
+        )
         while weights.epochs < last_epoch:
             if run.best_params and weights.epochs - run.best_epoch >= settings.patience:
                 progress.say(f"Stopped early. The best epoch was {run.best_epoch}.")
@@ -69,23 +76,27 @@ class Training:
                 self._keep_if_best(run, record)
             progress.end_epoch(label, record)
             if after_epoch(record):
-                break
+                return False
+        return True
 
-    def pretrain(self, epochs: int) -> None:
-        """Train AFM's w0, w and V as an FM."""
+    def refit(self, epochs: int) -> None:
+        """Train from the start for a number of epochs that validation has already chosen."""
+        self.pretrain()
+        self._plain_epochs(self.weights, epochs, "all rows, epoch")
+
+    def pretrain(self) -> None:
+        """Train AFM's w0, w and V as an FM, if the settings ask for that."""
         weights = self.weights
+        if weights.model != "afm" or not self.settings.pretrain_epochs:
+            return
         # p carries the target's scale in AFM, and V does in FM.
-        rescale = 1.0 if weights.optimizer == "sgd" else math.sqrt(weights.target_scale)
+        rescale = math.sqrt(defaults.target_unit(weights, self.settings))
         fm = replace(weights, model="fm", cache={})
         fm.params = {name: weights.params[name] for name in ("w0", "w", "V")}
         fm.reset_optimizer(weights.optimizer, defaults.ACCUMULATOR)
         fm.params["V"] *= rescale
-        progress = Progress(self.settings.verbose, self.n_rows, epochs, may_stop=False)
         try:
-            for fm.epochs in range(epochs):
-                label = f"FM epoch {fm.epochs + 1}/{epochs}"
-                self._epoch(fm, progress, label, math.inf)
-                progress.end_epoch(label, {})
+            self._plain_epochs(fm, self.settings.pretrain_epochs, "FM epoch")
         finally:
             fm.params["V"] /= rescale
 
@@ -95,18 +106,24 @@ class Training:
         scores = self._scores(sample.rows[:256])
         with np.errstate(all="ignore"):
             at_start = getattr(reference.losses, self.loss)(scores, sample.y[:256])[0].mean()
-        return RUNAWAY * max(float(at_start), self.weights.target_scale**2)
+        return RUNAWAY * max(float(at_start), self.weights.scales.target**2)
+
+    def _plain_epochs(self, weights: Weights, epochs: int, name: str) -> None:
+        progress = Progress(self.settings.verbose, self.survey.n_rows, epochs, may_stop=False)
+        while weights.epochs < epochs:
+            label = f"{name} {weights.epochs + 1}/{epochs}"
+            self._epoch(weights, progress, label, math.inf)
+            progress.end_epoch(label, {})
+            weights.epochs += 1
 
     def _epoch(self, weights: Weights, progress: Progress, label: str, limit: float) -> float:
         """One pass over the rows. Returns their mean loss, each taken just before its step."""
         settings = self.settings
         rule = defaults.rule(weights, settings)
         order_rng, dropout_rng = weights.rng(defaults.ORDER), weights.rng(defaults.DROPOUT)
-        # Dividing a squared loss by the target's variance is standardising the target.
-        unit_loss = 1.0 if settings.optimizer == "sgd" else weights.target_scale**2
         summed_loss, summed_weight = 0.0, 0.0
         for chunk in self.chunks:
-            chunk = chunk._replace(weight=chunk.weight / unit_loss)
+            chunk = chunk._replace(weight=chunk.weight / defaults.loss_unit(weights, settings))
             steps = backends.stepper(
                 weights, rule, self.loss, chunk, settings.backend, settings.n_jobs
             )
@@ -121,9 +138,9 @@ class Training:
                 progress.advance(label, len(visits))
             summed_weight += float(chunk.weight.sum())
         # The last steps may have overflowed where no later row looked.
-        with np.errstate(all="ignore"):
-            extremes = [(theta.min(), theta.max()) for theta in weights.params.values()]
-        if not (summed_loss / summed_weight <= limit and np.isfinite(extremes).all()):
+        if not (
+            summed_loss / summed_weight <= limit and weights.are_finite(self.survey.counts > 0)
+        ):
             raise self._divergence(weights)
         return summed_loss / summed_weight
 

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from handfm.data.layout import aligned_copy, aligned_zeros, fill_padding, padded
 from handfm.data.rows import Array
 from handfm.estimators.limits import require_memory
+from handfm.reference.batch import PER_FEATURE, Arrays
 
 STATE_ARRAYS = {"sgd": 0, "adagrad": 1, "adam": 2}  # how many each block of parameters has
 PER_FEATURE_FACTS = ("paired", "counts", "magnitudes")
-Arrays = dict[str, Array]
+
+
+class Scales(NamedTuple):
+    """Facts of the first training data, which keep one set of defaults right for any."""
+
+    target: float = 1.0  # the spread of a regression target
+    noise: float = 1.0  # the spread of d_score, before anything is learnt
+    weight: float = 1.0  # the mean sample weight
+    entries: float = 2.0  # in the mean row
+    pairs: float = 1.0
 
 
 @dataclass(eq=False)
@@ -25,12 +37,11 @@ class Weights:
     params: Arrays
     paired: Array  # (features,) False where a feature joins no pair
     counts: Array  # (features,) training rows that have each feature; at 0, its V is 0
-    magnitudes: Array  # (features,) the typical size of its values, at least 1
+    magnitudes: Array  # (features,) the typical size of its values
     seed: int = 0  # with `epochs`, this is the whole random state
     epochs: int = 0
     steps: int = 0
-    target_scale: float = 1.0
-    pairs_per_row: float = 1.0
+    scales: Scales = Scales()
     checksum: int = -1  # of the rows last counted, so that they are not counted twice
     optimizer: str = "sgd"
     state: dict[str, tuple[Array, ...]] = field(default_factory=dict)
@@ -54,7 +65,8 @@ class Weights:
     def grown(self, shapes: dict[str, Any], optimizer: str, accumulator: float) -> Weights:
         """A copy with room for `shapes`. The state is kept if it is this optimizer's."""
         new = Weights.zeros(self.model, shapes, self.params["V"].dtype)
-        vars(new).update({name: value for name, value in vars(self).items() if np.isscalar(value)})
+        new.seed, new.epochs = self.seed, self.epochs
+        new.scales, new.checksum = self.scales, self.checksum
         new.reset_optimizer(optimizer, accumulator)
         pairs = [(getattr(self, name), getattr(new, name)) for name in PER_FEATURE_FACTS]
         pairs += [(theta, new.params[name]) for name, theta in self.params.items()]
@@ -65,6 +77,34 @@ class Weights:
         for old, roomy in pairs:
             roomy[(*map(slice, old.shape), ...)] = old
         return new
+
+    def sharing(self) -> Weights:
+        """A copy that trains the same parameters and state, for when they need not grow."""
+        facts = {name: getattr(self, name).copy() for name in PER_FEATURE_FACTS}
+        return replace(self, cache={}, **facts)
+
+    @contextmanager
+    def restored_on_error(self, features: Array) -> Iterator[None]:
+        """Undo a failed run. Only `features` can change, and they may be few of very many."""
+        kept = []
+        for name, theta in self.params.items():
+            where = features if name in PER_FEATURE else ...
+            kept += [(array, where, np.array(array[where])) for array in (theta, *self.state[name])]
+        try:
+            yield
+        except Exception:
+            for array, where, values in kept:
+                array[where] = values
+            raise
+
+    def are_finite(self, used: Array) -> bool:
+        """Whether the shared parameters are finite, and those of the features in `used`."""
+        some = used if np.count_nonzero(used) < len(used) / 8 else ...
+        with np.errstate(all="ignore"):
+            return all(
+                np.isfinite(np.sum(theta[some if name in PER_FEATURE else ...]))
+                for name, theta in self.params.items()
+            )
 
     def rng(self, purpose: int) -> np.random.Generator:
         """A random stream that depends on the seed, its purpose and the epoch alone."""
