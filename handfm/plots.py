@@ -170,7 +170,7 @@ def embedding_map(
         found = {name: np.isin(chosen, encoder._features_of(name)) for name in encoder.kinds_}
         found = {name: members for name, members in found.items() if members.any()}
         columns = found if len(found) <= 10 else columns  # more would share colours
-    dots = [ax.scatter(*points[members].T, s=18, linewidths=0) for members in columns.values()]
+    dots = [ax.scatter(points[own, 0], points[own, 1], 18, lw=0) for own in columns.values()]
     if len(columns) > 1:
         _legend(ax, dots, list(columns), loc="upper left", bbox_to_anchor=(1, 1))
     ax.margins(0.1)
@@ -199,6 +199,8 @@ def gradcheck_errors(
     positive = [error for curve in curves.values() for error in curve.values() if error > 0]
     floor = min([1e-16, *positive]) / 10
     ax = _axes(ax)
+    if not positive:  # a flat line gives matplotlib no range to work from
+        ax.set(yscale="log", ylim=(floor, 1))
     lines, labels, has_zero = [], list(curves), False
     for curve in curves.values():
         steps, errors = np.array(sorted(curve.items())).T
@@ -271,7 +273,7 @@ def _name_points(ax: Axes, points: Array, names: list[str], most: int) -> None:
         if len(taken) == most:
             break
         offset, side = ((-3, 3), "right") if point[0] > middle else ((3, 3), "left")  # inwards
-        style = _as_text([name]) | {"ha": side, "size": 8}
+        style: dict[str, Any] = {"ha": side, "size": 8, **_as_text([name])}
         label = ax.annotate(name, point, offset, textcoords="offset points", **style)
         box = label.get_window_extent().padded(3)
         if box.count_overlaps(taken):
