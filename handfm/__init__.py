@@ -8,6 +8,7 @@ from handfm import datasets, gradcheck, metrics, plots, reference
 from handfm.data.encoder import Encoder
 from handfm.data.rows import Rows
 from handfm.data.sparse_text import read_libffm, read_libsvm, write_libffm, write_libsvm
+from handfm.estimators.libffm_model import load_libffm_model, save_libffm_model
 from handfm.estimators.models import (
     AFMClassifier,
     AFMRegressor,
@@ -17,6 +18,7 @@ from handfm.estimators.models import (
     FMRegressor,
 )
 from handfm.estimators.saving import load
+from handfm.estimators.streaming import read_chunks
 
 __version__ = "0.1.0"
 
@@ -32,11 +34,14 @@ __all__ = [
     "datasets",
     "gradcheck",
     "load",
+    "load_libffm_model",
     "metrics",
     "plots",
+    "read_chunks",
     "read_libffm",
     "read_libsvm",
     "reference",
+    "save_libffm_model",
     "write_libffm",
     "write_libsvm",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from typing import TextIO
@@ -13,6 +13,7 @@ from typing import TextIO
 from handfm.data.cells import CellReader, possible_marks
 from handfm.data.files import MAX_LINE, FilePath, line_too_long, open_text
 from handfm.data.sparse_text import checked_chunk_rows
+from handfm.data.tables import match
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 SEPARATORS = ",;\t"
@@ -42,7 +43,7 @@ def read_table(
     header_line: int | None = None,
 ) -> Table:
     """Read a whole table. See `iter_table`."""
-    (table,) = _chunks(_batches(path, separator, decimal, encoding, header_line), 2**62)
+    (table,) = _chunks(_batches(path, separator, decimal, encoding, header_line, {}), 2**62)
     return table
 
 
@@ -54,6 +55,7 @@ def iter_table(
     decimal: str | None = None,
     encoding: str = "utf-8",
     header_line: int | None = None,
+    holds_numbers: Mapping[str, bool] | None = None,
 ) -> Iterator[Table]:
     """Read a CSV or TSV file, plain or gzipped, as dicts of columns with `chunk_rows` rows.
 
@@ -74,8 +76,10 @@ def iter_table(
     encoding : str
     header_line : int, optional
         The line that holds the column names, counting from 1.
+    holds_numbers : dict, optional
+        Whether a column is one of numbers, where that is known. A few rows may not show it.
     """
-    batches = _batches(path, separator, decimal, encoding, header_line)
+    batches = _batches(path, separator, decimal, encoding, header_line, holds_numbers or {})
     return _chunks(batches, checked_chunk_rows(chunk_rows))
 
 
@@ -102,6 +106,7 @@ def _batches(
     decimal: str | None,
     encoding: str,
     header_line: int | None,
+    holds_numbers: Mapping[str, bool],
 ) -> Iterator[Table]:
     separator = "\t" if separator in ("tab", "\\t") else separator
     if separator is not None and (len(separator) != 1 or separator in '"\r\n\0'):
@@ -132,6 +137,9 @@ def _batches(
         places = _column_places(header, sample, path)
         rows = _checked_rows(chain(sample, records), header, set(places.values()), path)
         reader, empty = CellReader(path, separator, decimal), True
+        for name, answer in holds_numbers.items():
+            with suppress(ValueError):  # whoever needs an absent column reports it
+                reader.holds_numbers[match(name, places, holds_numbers)] = answer
         while batch := list(islice(rows, max(1, _BATCH_CELLS // len(header[1])))):
             columns = list(zip(*(cells for _, cells in batch), strict=False))
             starts = [line for line, _ in batch]

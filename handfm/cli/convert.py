@@ -1,0 +1,127 @@
+"""Write a table as libffm or libsvm text."""
+
+import argparse
+import json
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from handfm.cli import flags, inputs, labels, outputs, stream
+from handfm.data.encoder import Encoder
+from handfm.data.files import atomic_write
+from handfm.data.rows import Array
+from handfm.data.sparse_text import write_chunk
+from handfm.data.tables import match
+from handfm.estimators.saving import load
+from handfm.estimators.streaming import DataFile
+
+FORMAT, VERSION = "handfm vocabulary", 1
+_LIBSVM_ENDINGS = (".svm", ".libsvm", ".libfm", ".svmlight")
+
+
+class Vocabulary(NamedTuple):
+    """All that two files must share to be numbered alike."""
+
+    encoder: Encoder
+    target: str | None
+    classes: Array | None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    outputs.add_output(parser)
+    add("--to", choices=["libffm", "libsvm"], help="Default: libsvm for a name like x.libsvm.")
+    add("--target", metavar="COLUMN", help="The column that becomes the label.")
+    add("--task", choices=labels.TASKS, help="binary writes two labels as 0 and 1.")
+    add("--save-vocabulary", type=outputs.file_name, metavar="FILE", help="Keep the numbering.")
+    add("--vocabulary", metavar="FILE", help="Number the features as this file or model does.")
+    add("-q", "--quiet", action="store_true", help="Do not show the columns' kinds.")
+    inputs.add_data(parser)
+    flags.add_encoder_settings(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    outputs.check_outputs([args.output, args.save_vocabulary], [args.data, args.vocabulary])
+    file = inputs.data_file(args, args.data)
+    if file.format != "table":
+        raise ValueError(f"{file.path} is {file.format} text already. Give a CSV or TSV table.")
+    asked = flags.given_encoder(args, file)
+    if args.vocabulary is None:
+        file = inputs.for_encoder(file, asked)
+        vocabulary = _learn(args, file, asked or Encoder())
+    else:
+        vocabulary = _load(args)
+        if asked is not None and asked.get_params() != vocabulary.encoder.get_params():
+            raise ValueError(
+                f"{args.vocabulary} has its own encoding of the columns. Give --kind, --drop and "
+                "the like as they were, or leave them out."
+            )
+        file = inputs.for_encoder(file, vocabulary.encoder)
+        if file.target is None and vocabulary.target is not None:
+            columns = file.columns()
+            with suppress(ValueError):  # a test file may come without its labels
+                file = replace(file, target=match(vocabulary.target, columns))
+    if file.target is None:
+        warnings.warn("There is no --target column, so the rows get no labels.", stacklevel=1)
+
+    name = (args.output or "").lower().removesuffix(".gz")
+    has_fields = args.to == "libffm" if args.to else not name.endswith(_LIBSVM_ENDINGS)
+    encoder, _, classes = vocabulary
+    with outputs.result(args.output) as output:
+        for chunk in file.chunks(args.chunk_rows):
+            y = None if file.target is None else labels.targets(file, chunk, classes)
+            with file.blamed(chunk.first_row):
+                rows = encoder.transform(chunk.X)
+            y = y if y is None or classes is None else y == classes[1]
+            write_chunk(output, rows, y, has_fields=has_fields)
+        if args.save_vocabulary is not None:
+            _save(args.save_vocabulary, vocabulary)
+
+
+def _learn(args: argparse.Namespace, file: DataFile, encoder: Encoder) -> Vocabulary:
+    tally, chunks, classes = labels.Tally(file), file.chunks(args.chunk_rows), None
+    stream.survey(file, chunks if file.target is None else tally.watch(chunks), encoder)
+    if file.target is not None:
+        classes = tally.classes(args.task)
+        outputs.say(args, labels.describe(classes))
+    outputs.say(args, encoder.summary())
+    return Vocabulary(encoder, file.target, classes)
+
+
+def _save(path: str, vocabulary: Vocabulary) -> None:
+    encoder, target, classes = vocabulary
+    saved = {
+        "format": FORMAT,
+        "version": VERSION,
+        "target": target,
+        "classes": None if classes is None else classes.tolist(),
+        "encoder": encoder._to_state(),
+    }
+    with atomic_write(path) as file:
+        file.write(json.dumps(saved).encode())
+
+
+def _load(args: argparse.Namespace) -> Vocabulary:
+    path = inputs.rereadable(args, args.vocabulary)
+    if inputs.is_archive(path):
+        model = load(path)
+        if model.encoder_ is None:
+            raise ValueError(f"{path} was not trained on a table, so it has no vocabulary.")
+        return Vocabulary(model.encoder_, model._target_name, getattr(model, "classes_", None))
+    try:
+        with open(path, "rb") as file:
+            saved = json.load(file)
+        if (saved["format"], saved["version"]) != (FORMAT, VERSION):
+            raise ValueError("it has another format, or a newer version")
+        encoder, target = Encoder._from_state(saved["encoder"]), saved["target"]
+        encoder._require_fitted()
+        classes = None if saved["classes"] is None else np.array(saved["classes"]).reshape(2)
+        return Vocabulary(encoder, None if target is None else str(target), classes)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise ValueError(
+            f"{path} can't be read as a vocabulary ({error}). Give a file that --save-vocabulary "
+            "wrote, or a model that was trained on a table."
+        ) from None

@@ -1,0 +1,191 @@
+"""A flag for each setting, made from the estimators' and the encoder's own declarations."""
+
+import argparse
+import csv
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, cast
+
+from handfm.data.columns import KINDS
+from handfm.data.encoder import Encoder
+from handfm.data.tables import match
+from handfm.estimators.base import Estimator
+from handfm.estimators.models import ESTIMATORS
+from handfm.estimators.streaming import DataFile
+
+SETTINGS = {
+    field.name: field
+    for estimator in ESTIMATORS.values()
+    for field in dataclasses.fields(cast(Any, estimator))
+    if field.name not in ("encoder", "warm_start", "verbose")  # see --kind, --resume and --quiet
+}
+ENCODER_SETTINGS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(Encoder).parameters.items()
+    if name != "kinds"
+}
+_RENAMED = {"random_state": "--seed", "separator": "--tag-separator"}
+_ALIASES = {"n_factors": ["-k"], "max_epochs": ["--epochs"], "random_state": ["--random-state"]}
+_HELP = {
+    "learning_rate": "The size of a step, or auto.",
+    "patience": "Epochs without improvement, after which training stops.",
+    "use_attention": "Without it, AFM is exactly FM.",
+    "random_state": "Makes the run repeatable.",
+    "class_weight": "'balanced', or LABEL=WEIGHT,LABEL=WEIGHT. It shifts the probabilities.",
+    "linear_only": "Columns of a table, or feature numbers, to keep out of the pairs.",
+    "fields": "For FFM on libsvm text: the field of feature 0, of feature 1, and so on.",
+    "validation_fraction": "The share of rows that early stopping holds out, without --valid.",
+}
+
+
+def flag(name: str) -> str:
+    return _RENAMED.get(name, "--" + name.replace("_", "-"))
+
+
+def add_settings(parser: argparse.ArgumentParser, names: Iterable[str] = SETTINGS) -> None:
+    group = parser.add_argument_group("settings")
+    described = _descriptions(*ESTIMATORS.values())
+    for name in names:
+        annotation, default = str(SETTINGS[name].type), SETTINGS[name].default
+        how: dict[str, Any] = {"type": _number_or_text, "metavar": "X"}
+        if isinstance(default, bool):
+            how = {"action": argparse.BooleanOptionalAction}
+        elif "Sequence" in annotation:
+            how = {"type": comma_list, "action": "extend", "metavar": "A,B"}
+        text = _help(described.get(name, ""), default if names is SETTINGS else None)
+        group.add_argument(flag(name), *_ALIASES.get(name, []), dest=name, help=text, **how)
+
+
+def add_encoder_settings(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("how a table's columns become features")
+    group.add_argument(
+        "--kind",
+        action="append",
+        type=_column_and_kind,
+        metavar="COLUMN=KIND",
+        help=f"One of {', '.join(KINDS)}. Repeat it for more columns. The rest are inferred.",
+    )
+    group.add_argument(
+        "--drop", action="extend", type=comma_list, metavar="A,B", help="Columns to leave out."
+    )
+    described = _descriptions(Encoder)
+    for name, default in ENCODER_SETTINGS.items():
+        group.add_argument(
+            flag(name),
+            dest=f"encoder_{name}",
+            type=str if name == "separator" else _number_or_text,
+            metavar="X",
+            help=_help(described.get(name, ""), default),
+        )
+
+
+def given_settings(args: argparse.Namespace, estimator: type[Estimator]) -> dict[str, Any]:
+    """The settings that were typed. The others keep their defaults, or their saved values."""
+    given = {name: v for name in SETTINGS if (v := getattr(args, name, None)) is not None}
+    own = inspect.signature(estimator).parameters
+    for name in given:
+        if name not in own:
+            raise ValueError(
+                f"{flag(name)} is no setting of an {estimator.__name__}. Leave it out, or choose "
+                "another --model or --task."
+            )
+    if all(item.isdecimal() for item in given.get("fields", "-")):
+        given["fields"] = [int(item) for item in given["fields"]]
+    return given
+
+
+def given_encoder(args: argparse.Namespace, file: DataFile) -> Encoder | None:
+    """An unfitted encoder as the flags describe it, or None if they say nothing of one."""
+    given = {n: v for n in ENCODER_SETTINGS if (v := getattr(args, f"encoder_{n}")) is not None}
+    kinds = dict(args.kind or ()) | dict.fromkeys(args.drop or (), "drop")
+    if not (given or kinds):
+        return None
+    if file.format != "table":
+        raise file.not_a_table("--drop" if args.drop else "--kind" if kinds else flag(min(given)))
+    for name in kinds:
+        for taken in filter(None, (file.target, file.weight)):
+            if name.strip().casefold() == taken.strip().casefold():
+                raise ValueError(
+                    f"{name!r} is the target or the weight, which is never a feature. Take it out "
+                    "of --kind and --drop."
+                )
+    encoder = Encoder(kinds or None, **given)
+    encoder._check_settings()
+    if kinds:
+        columns = file.columns()
+        with file.blamed():
+            encoder.kinds = {match(name, columns): kind for name, kind in kinds.items()}
+    return encoder
+
+
+def comma_list(text: str) -> list[str]:
+    """Items between commas. One that holds a comma goes in double quotes."""
+    try:
+        items = next(csv.reader([text], skipinitialspace=True), [])
+    except csv.Error as error:
+        raise ValueError(f"Can't read the list {text!r}: {error}") from None
+    return [item.strip() for item in items if item.strip()]
+
+
+def positive(text: str) -> int:
+    """The type of a flag that counts something."""
+    if not (text.isdecimal() and 0 < int(text) < 2**62):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")
+    return int(text)
+
+
+def in_flags(message: str) -> str:
+    """A message of the library, with its Python spellings turned into flags."""
+
+    def respelled(found: re.Match[str]) -> str:
+        name, is_set, value = found[1], found[2], found[3]
+        is_subject = message.startswith(f"{name} must be") and found.start() == 0
+        if name not in SETTINGS | ENCODER_SETTINGS or not (is_set or is_subject or "_" in name):
+            return found[0]
+        if value in ("True", "False"):
+            return flag(name) if value == "True" else "--no-" + flag(name)[2:]
+        return f"{flag(name)} {value.strip(chr(39))}" if value else flag(name)
+
+    message = re.sub(r"Encoder\(kinds=\{(.*): '(\w+)'\}\)", r"--kind \1=\2", message)
+    message = re.sub(r"use read_(libsvm|libffm)", r"give --format \1", message)
+    # A name between quotes, or in a path, is the user's own.
+    setting = r"(?<![^ (])([a-z0-9_]+)(?:(=)('\w+'|[\w.+-]*\w)?|(?=[,.)]?(?: (?!line \d)|$)))"
+    return re.sub(setting, respelled, message)
+
+
+def _number_or_text(text: str) -> int | float | str:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return text
+
+
+def _column_and_kind(text: str) -> tuple[str, str]:
+    column, _, kind = text.rpartition("=")
+    if not column:
+        raise argparse.ArgumentTypeError(f"expected COLUMN=KIND, got {text!r}")
+    return column, kind.strip().lower()
+
+
+def _descriptions(*classes: type) -> dict[str, str]:
+    """What the classes' docstrings say of each setting."""
+    found: dict[str, str] = {}
+    for documented in classes:
+        text = inspect.cleandoc(documented.__doc__ or "")
+        for names, kind, lines in re.findall(r"^(\w[\w, ]*) : (.*)((?:\n +\S.*)*)", text, re.M):
+            choices = f"{kind}. " if kind.startswith('"') else ""
+            found |= dict.fromkeys(names.split(", "), choices + " ".join(lines.split()))
+    return found | _HELP
+
+
+def _help(description: str, default: Any) -> str:
+    shown = {True: "on", False: "off"}[default] if isinstance(default, bool) else default
+    text = description if default is None else f"{description} Default: {shown}."
+    return re.sub(r"`(\w+)`", _flag_if_setting, text).replace("%", "%%").strip()
+
+
+def _flag_if_setting(found: re.Match[str]) -> str:
+    return flag(found[1]) if found[1] in SETTINGS else found[1]

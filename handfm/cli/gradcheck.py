@@ -1,0 +1,157 @@
+"""Check every hand-derived gradient against four other ways of finding it."""
+
+import argparse
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import numpy as np
+
+from handfm import gradcheck, reference
+from handfm.data.rows import Array, Rows
+from handfm.estimators import autograd, backends, defaults
+from handfm.estimators.models import ESTIMATORS
+from handfm.estimators.weights import Arrays, Weights, shapes_of
+
+TOLERANCES = {"central": 1e-6, "complex": 1e-10, "kernel": 1e-10, "autograd": 1e-10}
+LEGEND = {
+    "central": "central differences of the loss",
+    "complex": "the complex-step derivative of the loss",
+    "kernel": "(before - after) / learning rate, for an SGD step of the compiled trainer",
+    "autograd": "PyTorch's autograd",
+}
+N_FEATURES, N_FIELDS, K, T = 9, 3, 3, 4
+ROW_LENGTHS = (0, 1, 2, 3, 4, 5, 6, 6)
+LEARNING_RATE, DROPOUT = 0.5, 0.3
+FLOOR = 1e-3  # below the size of any real gradient here, for a block whose gradient is zero
+
+
+class Problem(NamedTuple):
+    """A small model at a random point, and a few rows for it."""
+
+    model: str
+    task: str
+    params: Arrays
+    rows: Rows
+    y: Array
+    mask: Array | None  # (rows, k) AFM's dropout
+
+    @property
+    def loss(self) -> str:
+        return ESTIMATORS[self.model, self.task]._loss
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="Check at another point.")
+    parser.add_argument("--no-kernel", action="store_true", help="Skip the compiled trainer.")
+    parser.add_argument("--no-autograd", action="store_true", help="Skip PyTorch.")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.seed < 0:
+        raise ValueError(f"--seed must be a whole number from 0, got {args.seed}.")
+    skipped = {}
+    for method, package in (("kernel", "numba"), ("autograd", "torch")):
+        if getattr(args, f"no_{method}"):
+            skipped[method] = "as asked"
+        elif find_spec(package) is None:
+            skipped[method] = f"since {package} is not installed"
+
+    print(_line(["model", "loss", "block", *TOLERANCES, "result"]))
+    failures, n_blocks = [], 0
+    for model, task in ESTIMATORS:
+        problem = make_problem(model, task, np.random.default_rng(args.seed))
+        for block, errors, cause in compare(problem, skipped):
+            cells = ["-" if errors.get(m) is None else f"{errors[m]:.1e}" for m in TOLERANCES]
+            names = [model.upper(), problem.loss, block]
+            print(_line([*names, *cells, "WRONG" if cause else "ok"]), flush=True)
+            failures += [f"{' '.join(names)}: {cause}"] if cause else []
+            n_blocks += 1
+
+    print("\nEach figure is the relative error between the reference's `backward` and:")
+    for method, meaning in LEGEND.items():
+        note = f"skipped, {skipped[method]}" if method in skipped else f"to {TOLERANCES[method]:g}"
+        print(f"  {method:<9} {meaning} ({note})")
+    verdict = f"{len(failures)} of {n_blocks} FAILED." if failures else f"All {n_blocks} agree."
+    print("", *failures, verdict, sep="\n")
+    return 1 if failures else 0
+
+
+def make_problem(model: str, task: str, rng: np.random.Generator) -> Problem:
+    """Rows that are empty, short and long, with values of both signs and shared fields."""
+    n_rows, n_entries = len(ROW_LENGTHS), sum(ROW_LENGTHS)
+    features = np.concatenate([rng.permutation(N_FEATURES)[:n] for n in ROW_LENGTHS])
+    x = rng.uniform(0.5, 1.5, n_entries) * rng.choice([-1, 1], n_entries)
+    fields = rng.integers(N_FIELDS, size=n_entries)
+    indptr = np.cumsum([0, *ROW_LENGTHS])
+    rows = Rows(indptr, features, x, fields, n_features=N_FEATURES, n_fields=N_FIELDS)
+    y = rng.choice([-1.0, 1.0], n_rows) if task == "binary" else rng.normal(size=n_rows)
+    # With b small beside e W, each ReLU is on for some pairs and off for others. One that is
+    # always on or always off has no gradient by b, which would leave nothing to check.
+    params = {
+        name: np.array(rng.normal(0, 0.05 if name == "b" else 0.7, shape))
+        for name, shape in shapes_of(model, N_FEATURES, N_FIELDS, K, T).items()
+    }
+    mask = reference.afm.dropout_mask(rng, (n_rows, K), DROPOUT) if model == "afm" else None
+    return Problem(model, task, params, rows, y, mask)
+
+
+def compare(
+    problem: Problem, skipped: dict[str, str]
+) -> Iterator[tuple[str, dict[str, float | None], str]]:
+    """Each block's name, its error by each method, and what is wrong with it, if anything."""
+    model, _, params, rows, y, mask = problem
+    maths, loss = getattr(reference, model), getattr(reference.losses, problem.loss)
+    batch, dropout = reference.pad(rows), {} if mask is None else {"mask": mask}
+
+    def summed_loss(point: Arrays) -> Array:
+        return loss(maths.forward(point, batch, **dropout)[0], y)[0].sum()
+
+    scores, cache = maths.forward(params, batch, **dropout)
+    by_entry = maths.backward(params, batch, cache, loss(scores, y)[1])
+    by_hand = reference.dense_gradients(params, batch, by_entry)
+    report = gradcheck.check(
+        summed_loss,
+        by_hand,
+        params,
+        central_tolerance=TOLERANCES["central"],
+        complex_tolerance=TOLERANCES["complex"],
+    )
+    others = {}
+    if "kernel" not in skipped:
+        others["kernel"] = kernel_gradients(problem)
+    if "autograd" not in skipped:
+        others["autograd"] = autograd.torch_gradients(model, problem.loss, params, batch, y, mask)
+
+    for name, block in report.blocks.items():
+        errors = {"central": block.central, "complex": block.complex}
+        causes = [] if block.ok else [block.cause]
+        for method, gradients in others.items():
+            errors[method] = error = gradcheck.relative_error(by_hand[name], gradients[name], FLOOR)
+            if error > TOLERANCES[method]:
+                causes.append(f"It differs from the {method} gradient.")
+        yield name, errors, " ".join(causes)
+
+
+def kernel_gradients(problem: Problem) -> Arrays:
+    """What training really applies: a step on each row, always from the same point, summed."""
+    model, task, params, rows, y, mask = problem
+    settings = ESTIMATORS[model, task]().set_params(optimizer="sgd", learning_rate=LEARNING_RATE)
+    settings.set_params(**{name: 0.0 for name in settings.get_params() if name.startswith("l2_")})
+    weights = Weights.zeros(model, {name: v.shape for name, v in params.items()}, "float64")
+    weights.reset_optimizer("sgd", 0.0)
+    examples = backends.Examples(rows, y, np.ones(len(y)))
+    rule = defaults.rule(weights, settings)
+    step = backends.stepper(weights, rule, problem.loss, examples, "numba", 1)
+    gradients = {name: np.zeros(before.shape) for name, before in params.items()}
+    for row in range(len(rows)):
+        for name, before in params.items():
+            weights.params[name][...] = before
+        step(np.array([row]), None if mask is None else mask[[row]])
+        for name, before in params.items():
+            gradients[name] += (before - weights.params[name]) / LEARNING_RATE
+    return gradients
+
+
+def _line(cells: list[str]) -> str:
+    return "".join(map(str.ljust, cells, (7, 10, 7, 10, 10, 10, 10, 0)))

@@ -1,0 +1,115 @@
+"""libffm's binary model file, in and out.
+
+It is little-endian: int32 features, fields and k; a byte that says whether rows are
+normalised; then float32 of shape (features, fields, ⌈k/4⌉, 2, 4). On the axis of length 2,
+the first holds V, padded with zeros, and the second holds AdaGrad's sums.
+"""
+
+import os
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from handfm.data.files import FilePath, atomic_write
+from handfm.data.rows import MAX_INDEX, Array
+from handfm.estimators.base import Estimator
+from handfm.estimators.limits import MAX_FIELDS, require_memory
+from handfm.estimators.models import FFMClassifier
+from handfm.estimators.schema import Schema
+from handfm.estimators.settings import MAX_FACTORS
+from handfm.estimators.weights import Weights, shapes_of
+
+_HEADER = struct.Struct("<iiiB")
+_LANES = 4
+_BLOCK = 2**20  # numbers converted at a time, so that V is never held twice
+
+
+class NotLibffmError(ValueError):
+    """The file is something else altogether."""
+
+
+def load_libffm_model(path: FilePath) -> FFMClassifier:
+    """Read a model that libffm's `ffm-train` wrote.
+
+    The result has the classes 0 and 1, and no bias or linear term. It can be saved, explained
+    and trained further. AdaGrad's sums are not read, so further training starts them afresh.
+    """
+    with open(os.fspath(path), "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        n_features, n_fields, k, normalize = _checked_header(file.read(_HEADER.size), size, path)
+        require_memory(size, f"Loading {path}", "Use a machine with more memory.")
+        weights = Weights.zeros("ffm", shapes_of("ffm", n_features, n_fields, k, 0), "float32")
+        for V in _blocks(weights.params["V"]):
+            shape = (len(V), n_fields, _groups(k), 2, _LANES)
+            stored = np.frombuffer(file.read(4 * int(np.prod(shape))), "<f4").reshape(shape)
+            padded = stored[..., 0, :].reshape(len(V), n_fields, -1)
+            if not np.isfinite(padded).all() or padded[..., k:].any():
+                raise ValueError(
+                    f"{path} holds NaN, infinity or stray numbers: it is damaged, or its training "
+                    "diverged. Copy or train it again."
+                )
+            V[...] = padded[..., :k]
+    weights.counts[...] = 1  # every feature has its V already, which training must not redraw
+    model = FFMClassifier()
+    model.set_params(n_factors=k, fit_intercept=False, fit_linear=False, normalize=normalize)
+    model._weights, model._run = weights, None
+    model._schema = Schema("float32", normalize, True, n_features, n_fields)
+    model.classes_, model.history_, model.best_epoch_ = np.array([0, 1]), [], 0
+    return model
+
+
+def save_libffm_model(path: FilePath, model: Estimator) -> None:
+    """Write a model that libffm's `ffm-predict` reads. It appears whole or not at all.
+
+    libffm has only FFM's pair term and the logistic loss, so the model must be an
+    `FFMClassifier` that was fitted with `fit_intercept=False` and `fit_linear=False`.
+    """
+    if not isinstance(model, Estimator):
+        raise TypeError(f"Expected a path, then a fitted model, got {type(model).__name__}.")
+    V = model.factors_
+    if not isinstance(model, FFMClassifier) or model.intercept_ or model.coef_.any():
+        is_ffm = isinstance(model, FFMClassifier)
+        what = "a bias or a linear term" if is_ffm else f"an {type(model).__name__}"
+        raise ValueError(
+            f"libffm's format can't hold {what}. Train an FFM for two classes, with "
+            "fit_intercept=False and fit_linear=False."
+        )
+    n_features, n_fields, k = V.shape
+    if max(V.max(), -V.min()) > np.finfo(np.float32).max:
+        raise ValueError("The factors are too large for libffm's float32. Scale the values.")
+    with atomic_write(path) as file:
+        file.write(_HEADER.pack(n_features, n_fields, k, model._schema.normalize))
+        for block in _blocks(V):
+            padded = np.pad(block, [(0, 0), (0, 0), (0, -k % _LANES)])
+            stored = np.ones((len(block), n_fields, _groups(k), 2, _LANES), "<f4")
+            stored[..., 0, :] = padded.reshape(len(block), n_fields, -1, _LANES)
+            file.write(stored.data)
+
+
+def _checked_header(header: bytes, size: int, path: FilePath) -> tuple[int, int, int, bool]:
+    n_features, n_fields, k, normalize = _HEADER.unpack(header.ljust(_HEADER.size, b"\xff"))
+    if min(n_features, n_fields, k) < 1 or normalize > 1:
+        raise NotLibffmError(f"{path} is not a libffm model. Give a file that ffm-train wrote.")
+    sizes = f"{n_features:,} features, {n_fields:,} fields and k = {k:,}"
+    expected = _HEADER.size + 4 * n_features * n_fields * _groups(k) * 2 * _LANES
+    if size != expected:
+        raise ValueError(
+            f"{path} is truncated, damaged or no libffm model: it has {size:,} bytes, but its "
+            f"header claims {sizes}, which take {expected:,}. Copy it again."
+        )
+    if n_features > MAX_INDEX or n_fields > MAX_FIELDS or k > MAX_FACTORS:
+        raise ValueError(
+            f"{path} has {sizes}. The limits are {MAX_INDEX:,}, {MAX_FIELDS:,} and "
+            f"{MAX_FACTORS}. Train a smaller model."
+        )
+    return n_features, n_fields, k, bool(normalize)
+
+
+def _groups(k: int) -> int:
+    return -(-k // _LANES)
+
+
+def _blocks(V: Array) -> Iterator[Array]:
+    step = max(_BLOCK // V[0].size, 1)
+    return (V[start : start + step] for start in range(0, len(V), step))
