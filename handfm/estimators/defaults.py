@@ -20,6 +20,7 @@ INIT_STD = 0.03
 LINEAR_PRIOR = 5.0
 FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.85, 0.1
 USUAL_ROW = 20  # entries; V's steps are larger in shorter rows and smaller in longer ones
+USUAL_COUNT = 30  # rows; a commoner w arrives early, and smaller steps keep it from wandering
 ATTENTION_GAIN, ATTENTION_UNIT = 10.0, 3.0  # e is a product of small numbers, so W must be large
 
 START, ATTENTION, SPLIT, ORDER, DROPOUT = range(5)  # the purposes of the random streams
@@ -87,7 +88,9 @@ def rule(weights: Weights, settings: Any) -> Rule:
     scales, is_plain = weights.scales, settings.optimizer == "sgd"
     y_unit, V_unit = target_unit(weights, settings), _factor_unit(weights, settings)
     counts, magnitudes = np.maximum(weights.counts, 1), _magnitudes(weights, settings)
-    gain = _row_gain(weights) if settings.learning_rate == "auto" and not is_plain else 1.0
+    w_gain, V_gain = 1.0, 1.0
+    if settings.learning_rate == "auto" and not is_plain:
+        w_gain, V_gain = np.minimum(USUAL_COUNT / counts, 1) ** 0.25, _row_gain(weights)
     # Each FFM vector meets one field, and each FM vector meets all the others.
     partners = 1.0 if weights.model == "ffm" else max(scales.entries - 1, 1.0)
     l2_w = linear_l2(counts)
@@ -99,8 +102,8 @@ def rule(weights: Weights, settings: Any) -> Rule:
 
     table = np.empty((len(counts), 4), counts.dtype)  # so that a feature's four share a cache line
     with np.errstate(over="ignore"):  # absurd values end as divergence, whose advice is to scale
-        table[:, 0] = settings.fit_linear * y_unit / magnitudes
-        table[:, 1] = weights.paired * (gain * V_unit) / magnitudes
+        table[:, 0] = settings.fit_linear * w_gain * y_unit / magnitudes
+        table[:, 1] = weights.paired * (V_gain * V_unit) / magnitudes
         table[:, 2] = l2(settings.l2_linear, l2_w, y_unit)
         table[:, 3] = l2(settings.l2_factors, l2_V, V_unit)
     units = {"w0": y_unit * settings.fit_intercept, "w": table[:, 0], "V": table[:, 1]}

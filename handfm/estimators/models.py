@@ -30,7 +30,7 @@ class _FM(Estimator):
 
 @settings_class
 class _FFM(Estimator):
-    n_factors: int = 4  # each vector has only one field to describe
+    n_factors: int = 8  # each vector has only one field to describe
     fields: Sequence[int | str] | None = None
 
     def _model(self) -> str:
