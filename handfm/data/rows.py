@@ -186,7 +186,10 @@ def from_matrix(matrix: Any) -> Rows:
     if not is_sparse:
         if np.ma.is_masked(matrix):
             raise ValueError("X has masked cells. Fill them, or pass a table with missing cells.")
-        matrix = np.asarray(matrix)
+        try:
+            matrix = np.asarray(matrix)
+        except ValueError:
+            raise ValueError("The rows of X differ in length. Fill them with zeros.") from None
     if matrix.ndim != 2:
         raise ValueError(
             f"Expected a 2D array of (rows, features), got shape {matrix.shape}. Reshape your "
@@ -199,12 +202,28 @@ def from_matrix(matrix: Any) -> Rows:
         values = matrix[present]
         _require_finite(values, indptr)
         return Rows._trusted(indptr, np.nonzero(present)[1], values, None, matrix.shape[1])
-    csr = matrix.tocsr()
-    features, width = checked_indices(csr.indices, "feature", csr.shape[1])
-    starts = _checked_indptr(csr.indptr, len(features))
-    if len(csr.data) != len(features):
-        raise ValueError("The sparse matrix is damaged: its data and indices differ in length.")
+    _, width = checked_indices([], "feature", matrix.shape[1])
+    try:
+        csr = _safe_to_convert(matrix).tocsr()
+        features, _ = checked_indices(csr.indices, "feature", width)
+        starts = _checked_indptr(csr.indptr, len(features))
+        if len(csr.data) != len(features) or len(starts) != matrix.shape[0] + 1:
+            raise ValueError("its arrays differ in length")
+    except ValueError as error:
+        raise ValueError(f"The sparse matrix is damaged ({error}). Build it again.") from None
     return Rows._trusted(*canonical(starts, features, _real(csr.data), None), width)
+
+
+def _safe_to_convert(matrix: Any) -> Any:
+    """SciPy's compiled conversions trust their indices, and a wrong one crashes the process."""
+    if matrix.format in ("csc", "bsr"):
+        matrix = matrix.copy()  # the check may rewrite the arrays
+        matrix.check_format()
+    elif matrix.format in ("coo", "dia"):
+        matrix = matrix.copy()  # building one checks it
+    elif matrix.format == "lil" and list(map(len, matrix.rows)) != list(map(len, matrix.data)):
+        raise ValueError("its rows and data differ in length")
+    return matrix
 
 
 def canonical(
@@ -278,7 +297,7 @@ def _real(values: Array) -> Array:
         if values.dtype.kind in "mMV":
             raise ValueError(f"got {values.dtype}")
         return values.astype(np.float64)
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise ValueError(
             f"X must hold numbers ({error}). Pass text and dates as a table: a DataFrame, or a "
             "dict of columns."

@@ -26,6 +26,8 @@ class Progress:
     def end_epoch(self, label: str, record: dict[str, float]) -> None:
         figures = (f"{name} {value:.5g}" for name, value in record.items() if name != "epoch")
         self._show("  ".join([label, *figures]), stays=True)
+        if self._timed_from == 0 and self._done < self._total:  # that epoch was the first slice
+            self._started, self._timed_from = time.perf_counter(), self._done
 
     def say(self, message: str) -> None:
         if self._verbose:

@@ -145,6 +145,8 @@ class Schema:
         for column in () if linear_only is None else linear_only:
             if self.encoder is not None:
                 paired[self.encoder._features_of(str(column))] = False
+            elif isinstance(column, bool | np.bool_):
+                raise ValueError("linear_only takes the columns' numbers or names, not a mask.")
             elif isinstance(column, Integral) and 0 <= int(column) < self.n_features:
                 paired[int(column)] = False
             elif column in (self.field_names or ()) and rows.fields is not None:

@@ -2,19 +2,28 @@
 
 import sys
 import warnings
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from handfm.data.rows import Array
 
+# For the largest sample weight. Weighted gradients, and their squares, must fit in float32.
+MIN_WEIGHT, MAX_WEIGHT = 1e-30, 1e15
+
 
 def flat_target(y: Any, n_rows: int) -> Array:
     """y as a flat array with one item for each row, none of them missing."""
     if y is None:
         raise ValueError("Training requires y to be passed, but the target y is None.")
+    if np.ma.is_masked(y):
+        raise ValueError("y has masked items. Drop those rows.")
     given = y
-    y = np.asarray(y)
+    try:
+        y = np.asarray(y)
+    except ValueError:
+        raise ValueError("y has items of different lengths. Give one target a row.") from None
     if y.dtype.kind == "U" and isinstance(given, list | tuple):
         y = np.asarray(given, object)  # NumPy would have turned a NaN among words into "nan"
     if y.ndim == 2 and y.shape[1] == 1:
@@ -39,17 +48,16 @@ def flat_target(y: Any, n_rows: int) -> Array:
 
 def _of_one_type(y: Array) -> Array:
     items = y.tolist()
-    is_text = [isinstance(item, str) for item in items]
-    if not any(is_text):
-        y = np.array(items)
-        is_text = [isinstance(item, int | float | np.number | np.bool_) for item in items]
-    if not all(is_text):
-        row = is_text.index(False)
+    has_text = any(isinstance(item, str) for item in items)
+    fits = [isinstance(item, str if has_text else (Number, np.bool_)) for item in items]
+    if not all(fits):
+        row = fits.index(False)
         raise ValueError(
             f"Unknown label type: y has {items[row]!r} in row {row}. Targets must be all numbers "
             "or all text, with none missing."
         )
-    return y.astype(str) if y.dtype == object else y
+    y = np.array(items)
+    return y.astype(np.float64) if y.dtype == object else y  # such as a database's Decimals
 
 
 def real_target(y: Array) -> Array:
@@ -64,6 +72,8 @@ def real_target(y: Array) -> Array:
 def find_classes(y: Array, more_to_come: bool = False) -> Array:
     """The two labels, sorted. The second is the positive one."""
     classes = np.unique(y)
+    if len(classes) == 0:
+        raise ValueError("There are no classes. A classifier needs two labels.")
     if len(classes) > 2 and y.dtype.kind == "f" and np.any(classes != np.round(classes)):
         raise ValueError(
             f"Unknown label type: y is continuous, with {len(classes):,} different values. "
@@ -98,11 +108,22 @@ def sample_weights(sample_weight: Any, n_rows: int) -> Array:
     """A weight for each row, as a new array."""
     if sample_weight is None:
         return np.ones(n_rows)
-    weight = np.asarray(sample_weight).astype(np.float64)
+    try:
+        weight = np.asarray(sample_weight)
+        weight = weight.astype(
+            np.float64, casting="unsafe" if weight.dtype == object else "same_kind"
+        )
+    except (TypeError, ValueError):
+        raise ValueError("sample_weight must hold one real number for each row.") from None
     if weight.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
     if not np.all((weight >= 0) & np.isfinite(weight)):
         raise ValueError("sample_weight must be finite and not negative.")
+    if weight.any() and not MIN_WEIGHT <= weight.max() <= MAX_WEIGHT:
+        raise ValueError(
+            f"The largest sample_weight is {weight.max():g}, outside {MIN_WEIGHT:g} to "
+            f"{MAX_WEIGHT:g}. Scale the weights to a mean of 1."
+        )
     return weight
 
 

@@ -38,6 +38,8 @@ class Classifier(Estimator):
         """
         if self.class_weight == "balanced":
             raise ValueError("partial_fit can't balance unseen rows. Give class_weight as a dict.")
+        if classes is not None and self.__sklearn_is_fitted__():  # they must be the first call's
+            self._targets(targets.flat_target(classes, len(classes)))
         self._partial_fit(X, y, sample_weight, classes=classes, more_to_come=True)
         return self
 
