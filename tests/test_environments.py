@@ -1,0 +1,137 @@
+"""Missing packages, no writable cache, threads and worker processes."""
+
+import multiprocessing
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import toys
+from toys import each_classifier, quick, scores
+
+import handfm
+
+
+def test_importing_loads_nothing_heavy():
+    loaded = toys.python("import sys, handfm; print(*sys.modules)").split()
+    assert "handfm" in loaded
+    assert not {"numba", "scipy", "pandas", "polars", "sklearn", "matplotlib"} & set(loaded)
+
+
+def test_without_numba_or_any_optional_package(tmp_path):
+    for kind in toys.CLASSIFIERS + toys.REGRESSORS:
+        X, y = toys.table(kind, 60)
+        quick(kind).fit(X, y).save(tmp_path / kind.__name__)
+        np.save(tmp_path / f"{kind.__name__}.npy", scores(quick(kind).fit(X, y), X))
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys(["numba", "llvmlite", "pandas", "polars", "sklearn"]))
+        import numpy as np, handfm, toys
+        for kind in toys.CLASSIFIERS + toys.REGRESSORS:
+            X, y = toys.table(kind, 60)
+            path = f"{sys.argv[1]}/{kind.__name__}"
+            for model in (handfm.load(path), toys.quick(kind, backend="numpy").fit(X, y)):
+                np.testing.assert_allclose(toys.scores(model, X), np.load(f"{path}.npy"), 0, 1e-3)
+        try:
+            kind().fit(X, y)
+        except ImportError as error:
+            print(error)
+    """
+    assert "backend='numpy'" in toys.python(code, tmp_path)
+
+
+def test_an_install_with_no_writable_cache(tmp_path):
+    # Permissions do not bind root. A file where each cache folder would go stops everyone.
+    package, blocked = tmp_path / "handfm", tmp_path / "blocked"
+    shutil.copytree(Path(handfm.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
+    for source in list(package.rglob("__init__.py")):
+        source.with_name("__pycache__").touch()
+    blocked.touch()
+    before = set(tmp_path.rglob("*"))
+    code = """
+        import sys
+        sys.path.insert(0, sys.argv[1])
+        import handfm, toys
+        assert handfm.__file__.startswith(sys.argv[1])
+        X, y = toys.table(handfm.FMClassifier)
+        print(handfm.FMClassifier(random_state=0).fit(X, y).score(X, y))
+        assert sys.modules["handfm.kernels.fm"].train.stats.cache_path is None
+    """
+    homes = ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "LOCALAPPDATA"]
+    assert float(toys.python(code, tmp_path, **dict.fromkeys(homes, str(blocked)))) > 0.7
+    assert set(tmp_path.rglob("*")) == before
+
+
+def fit_and_score(kind, seed=0):
+    X, y = toys.table(kind, 3000, seed)
+    return scores(quick(kind).fit(X, y), X)
+
+
+def test_threads_fit_at_once_from_a_cold_start():
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        import toys
+        from test_environments import fit_and_score
+        kinds = 2 * (toys.CLASSIFIERS + toys.REGRESSORS)
+        with ThreadPoolExecutor(6) as pool:
+            together = list(pool.map(fit_and_score, kinds, range(12)))
+        print(*((fit_and_score(kinds[i], i) == together[i]).all() for i in range(12)))
+    """
+    assert toys.python(code).split() == ["True"] * 12
+
+
+@each_classifier
+def test_threads_predict_with_one_model(kind):
+    model = quick(kind).fit(*toys.table(kind))
+    tables = [toys.table(kind, n, seed=n)[0] for n in (1, 5, 300, 5000)] * 20
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(model.decision_function, tables))
+    for X, result in zip(tables, together, strict=True):
+        np.testing.assert_array_equal(result, scores(model, X))
+
+
+def test_predicting_while_another_thread_grows_the_model():
+    """The model has met the wider X, and is still reading y, when the prediction comes."""
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np, handfm, toys
+        narrow = handfm.Rows([0, 2, 4], [0, 1, 2, 1], [1.0] * 4, [0, 1, 0, 1])
+        wide = handfm.Rows([0, 2, 4], [0, 500_000, 2, 400_000], [1.0] * 4, [0, 1, 0, 1])
+
+        class SlowLabels:
+            def __array__(self, dtype=None, copy=None):
+                with ThreadPoolExecutor(1) as pool:
+                    answers.append(pool.submit(model.decision_function, wide))
+                return np.array([0, 1])
+
+        for kind in toys.CLASSIFIERS:
+            for method in ("partial_fit", "fit"):
+                model, answers = toys.quick(kind).fit(narrow, [0, 1]), []
+                before = model.decision_function(wide)
+                getattr(model, method)(wide, SlowLabels())
+                error = answers[0].exception()
+                print(isinstance(error, ValueError) or (answers[0].result() == before).all())
+    """
+    assert toys.python(code).split() == ["True"] * 6
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_worker_processes(method):
+    if method not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"no {method} here")
+    code = """
+        import multiprocessing, sys, toys
+        from concurrent.futures import ProcessPoolExecutor
+        from test_environments import fit_and_score
+        X, y = toys.table(toys.CLASSIFIERS[0], 3000)
+        threaded = [toys.quick(kind, n_jobs=2).fit(X, y) for kind in toys.CLASSIFIERS]
+        with ProcessPoolExecutor(2, multiprocessing.get_context(sys.argv[1])) as pool:
+            for model in threaded:
+                there = pool.submit(fit_and_score, type(model)).result()
+                print((there == fit_and_score(type(model))).all())
+                there = pool.submit(toys.scores, model, X).result()
+                print((there == toys.scores(model, X)).all())
+                print(pool.submit(model.partial_fit, X, y).result().score(X, y) > 0.8)
+    """
+    assert toys.python(code, method).split() == ["True"] * 9
