@@ -7,6 +7,7 @@ matplotlib, which `handfm[plot]` installs.
 from __future__ import annotations
 
 import functools
+import itertools
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -64,7 +65,7 @@ def learning_curves(model: Any, metric: str | None = None, *, ax: Axes | None = 
         ax.axvline(best, color=_GREY, linestyle=":", label=f"best epoch, {best}")
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.set(xlabel="epoch", ylabel=_METRICS.get(metric, metric))
-    ax.legend()
+    ax.legend(frameon=True, framealpha=1, edgecolor="none")  # it may lie over the dotted line
     return ax
 
 
@@ -266,20 +267,24 @@ def _partner_field(model: Estimator, partner: str | int) -> int:
 
 
 def _name_points(ax: Axes, points: Array, names: list[str], most: int) -> None:
-    """Name points in order, passing over those whose name would cover an earlier one."""
+    """Name points in order, each on a side where it covers no other name and no other point."""
     taken: list[Any] = []
-    middle = np.mean(ax.get_xlim())
-    for point, name in zip(points[: 5 * most], map(_wrapped, names), strict=False):
+    middle = np.mean(ax.get_xlim())  # asking for the limits settles them
+    dots = ax.transData.transform(points[: 5 * most])
+    for point, name in zip(points, map(_wrapped, names[: 5 * most]), strict=False):
         if len(taken) == most:
             break
-        offset, side = ((-3, 3), "right") if point[0] > middle else ((3, 3), "left")  # inwards
-        style: dict[str, Any] = {"ha": side, "size": 8, **_as_text([name])}
-        label = ax.annotate(name, point, offset, textcoords="offset points", **style)
-        box = label.get_window_extent().padded(3)
-        if box.count_overlaps(taken):
+        inwards = -1 if point[0] > middle else 1
+        sides = (inwards, -inwards) if len(name) < 5 else (inwards,)  # long ones would stick out
+        for right, up in itertools.product(sides, (1, -1)):
+            style: dict[str, Any] = {"size": 8, "textcoords": "offset points", **_as_text([name])}
+            style.update(ha="left" if right > 0 else "right", va="bottom" if up > 0 else "top")
+            label = ax.annotate(name, point, (3 * right, 2 * up), **style)
+            box = label.get_window_extent().padded(2)
+            if not box.count_overlaps(taken) and not box.count_contains(dots):
+                taken.append(box)
+                break
             label.remove()
-        else:
-            taken.append(box)
 
 
 def _legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **place: Any) -> None:

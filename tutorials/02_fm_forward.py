@@ -10,7 +10,7 @@
 # %%
 import numpy as np
 
-from handfm import Rows
+from handfm import Rows, _diagrams
 from handfm._course import begin, exercise, expect, figure, finish, show_figure, show_source
 from handfm.reference import fm, linear, pad
 
@@ -85,7 +85,20 @@ print("Score by loops:", fm.score_by_loops(params, j, f, x))
 # $$
 #
 # A number can move inside a dot product, so a pair's term in FM.1 is just
-# $\langle u_a, u_b \rangle$. Next, add up the row's vectors:
+# $\langle u_a, u_b \rangle$. Here is the whole model in these terms.
+
+# %%
+fig, ax = figure(height=3.6)
+_diagrams.fm(ax)
+show_figure(
+    fig,
+    "structure",
+    "FM on one row. Each of three entries has one vector, each pair of vectors gives a dot "
+    "product, and their sum joins the linear term in the score.",
+)
+
+# %% [markdown]
+# Next, add up the row's vectors:
 #
 # $$
 # q = \sum_a u_a \tag{FM.3}
