@@ -47,7 +47,7 @@ def _rows(model: Any, file: DataFile, n_rows: int, chunk_rows: int, top: int) ->
                 heading = f"row {number}: score {row.score:.6g}"
                 if isinstance(model, Classifier):
                     probability = np.exp(-np.logaddexp(0, -row.score))
-                    heading += f", probability of {model.classes_[1].item()!r} {probability:.4g}"
+                    heading += f", P({model.classes_[1].item()!r}) = {probability:.4g}"
                 yield from [""] * (number > 1) + [heading, *_terms(row, top)]
                 if number == n_rows:
                     return

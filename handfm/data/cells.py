@@ -25,6 +25,7 @@ def _number_pattern(mark: str, other: str) -> re.Pattern[str]:
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _LIST = re.compile(r"\d+(?:,\d+){2,}")
+_ACCOUNTING = re.compile(r"\(([0-9][^()]*)\)|([0-9][^-]*)-")  # (12) and 12- are negative
 _TO_PLAIN = {
     ".": str.maketrans("\u2212", "-", "," + _GAPS),
     ",": str.maketrans("\u2212,", "-.", "." + _GAPS),
@@ -35,7 +36,13 @@ def possible_marks(cell: str) -> str:
     """The decimal marks with which a cell is a number: "", ".", "," or ".,"."""
     if cell.isdecimal():
         return ".,"
+    cell = _minus_first(cell)
     return "." * bool(_NUMBER["."].fullmatch(cell)) + "," * bool(_NUMBER[","].fullmatch(cell))
+
+
+def _minus_first(cell: str) -> str:
+    found = cell.endswith((")", "-")) and _ACCOUNTING.fullmatch(cell)
+    return "-" + (found[1] or found[2]) if found else cell
 
 
 class CellReader:
@@ -64,7 +71,8 @@ class CellReader:
                     if mark is None and ("," in cell or "." in cell):
                         mark = self._infer_mark(name, cell, lines[cells.index(raw)])
                     mark = mark or "."
-                    meaning[raw] = cell.translate(_TO_PLAIN[mark]) if mark in marks else cell
+                    plain = _minus_first(cell).translate(_TO_PLAIN[mark])
+                    meaning[raw] = plain if mark in marks else cell
                 else:
                     meaning[raw] = cell
             cleaned[name] = list(map(meaning.__getitem__, cells))

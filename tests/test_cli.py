@@ -1,0 +1,364 @@
+"""The command line, against the same work done in Python."""
+
+import gzip
+import inspect
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import QUICK, SHARED, needs_shared, sales, shell_in, write_csv
+from sklearn import metrics as oracle
+
+import handfm
+from handfm.cli import COMMANDS, evaluate, flags
+from handfm.estimators.models import ESTIMATORS
+
+TRAIN = f"train sales.csv --target bought {QUICK} -o m.npz"
+SETTINGS = {"random_state": 0, "max_epochs": 3}
+PROCESS = [sys.executable, "-m", "handfm"]
+
+
+@pytest.fixture
+def sh(tmp_path, monkeypatch, capsys):
+    return shell_in(tmp_path, monkeypatch, capsys)
+
+
+def assert_same_model(path, expected):
+    model = handfm.load(path)
+    assert type(model) is type(expected) and model.history_ == expected.history_
+    np.testing.assert_array_equal(model.factors_, expected.factors_)
+
+
+@pytest.mark.parametrize(("family", "task"), ESTIMATORS)
+def test_train_predict_and_evaluate_are_what_python_gives(sh, family, task):
+    table, bought, spend, _ = sales()
+    y = bought if task == "binary" else spend
+    write_csv("t.csv", {"The Target": y} | table, delimiter=";")
+    sh(f"train t.csv --model {family} {QUICK} -o m.npz --target", " the target")
+    model = ESTIMATORS[family, task](**SETTINGS).fit(table, y)
+    assert_same_model("m.npz", model)
+    assert repr(handfm.load("m.npz")) == repr(model)
+    if task == "binary":
+        p = model.predict_proba(table)[:, 1]
+        expected = {"log_loss": oracle.log_loss(y, p), "auc": oracle.roc_auc_score(y, p)}
+        expected["accuracy"] = model.score(table, y)
+        assert sh("predict m.npz t.csv --raw").numbers() == pytest.approx(np.log(p / (1 - p)))
+    else:
+        p = model.predict(table)
+        expected = {"rmse": oracle.root_mean_squared_error(y, p), "mae": np.abs(y - p).mean()}
+    for chunks in ("", "--chunk-rows 7"):
+        assert sh(f"predict m.npz t.csv {chunks}").numbers() == pytest.approx(p, rel=1e-12)
+        figures = sh(f"evaluate m.npz t.csv {chunks}").figures()
+        assert figures == pytest.approx({"rows": 300} | expected, rel=1e-6)
+
+
+def test_flags_reach_the_model_and_the_encoder(sh):
+    table, bought, _, weight = sales()
+    valid, valid_y, _, _ = sales(80, seed=1)
+    write_csv("t.csv", table | {"bought": bought, "w": weight, "a,b": bought})
+    write_csv("v.csv", {"BOUGHT": valid_y} | valid)
+    result = sh(
+        f"train t.csv --target bought --weight W --valid v.csv {QUICK} -o m.npz --history h.csv "
+        '--kind Price=scaled --drop "a,b" --min-count 3 --no-shuffle --learning-rate 0.05 '
+        "--class-weight YES=2.5 --linear-only USER --metric auc --l2-factors 1e-3"
+    )
+    model = handfm.FMClassifier(
+        encoder=handfm.Encoder({"price": "scaled"}, min_count=3),
+        **{"shuffle": False, "learning_rate": 0.05, "class_weight": {"yes": 2.5}},
+        **{"linear_only": ["user"], "metric": "auc", "l2_factors": 1e-3} | SETTINGS,
+    ).fit(table, bought, weight, (valid, valid_y))
+    assert_same_model("m.npz", model)
+    assert result.figures() == pytest.approx(model.history_[model.best_epoch_ - 1], rel=1e-6)
+    history = np.genfromtxt("h.csv", delimiter=",", names=True)
+    assert history["valid_auc"].tolist() == [record["valid_auc"] for record in model.history_]
+    expected = oracle.roc_auc_score(bought, model.decision_function(table), sample_weight=weight)
+    assert sh("evaluate m.npz t.csv --weight w").figures()["auc"] == pytest.approx(expected)
+
+
+def test_every_setting_has_a_flag(sh):
+    listed = sh("train --help").out.split()
+    for owner in (*ESTIMATORS.values(), handfm.Encoder):
+        for name in set(inspect.signature(owner).parameters) - {"encoder", "kinds"}:
+            instead = {"warm_start": "--resume", "verbose": "--quiet"}
+            assert instead.get(name, flags.flag(name)) in {word.strip("[],") for word in listed}
+    for command in COMMANDS:
+        assert "usage:" in sh(command.__name__.rpartition(".")[2], "--help").out
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, handfm.cli\ntry: handfm.cli.main(['train', '--help'])\n"
+    code += "finally: assert not {'numba', 'scipy', 'matplotlib'} & set(sys.modules)"
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=ascii_only)
+    assert done.returncode == 0 and b"--n-factors" in done.stdout
+
+
+def test_history_as_a_picture(sh):
+    sh(TRAIN, "--history", "h.PNG")
+    assert Path("h.PNG").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("how", ["", "--stream --chunk-rows 64"])
+@pytest.mark.parametrize(
+    ("no", "yes"),
+    [
+        (["no", " NO", "No"], ["Yes", "yes ", "YES"]),
+        (["no"], ["Yes"]),
+        (["0", "0.0", "00"], ["1", "1.0", "+1"]),
+        (["False", "false"], ["TRUE", "1"]),
+        (["-1"], ["1"]),
+        (["0"], ["5+"]),
+    ],
+)
+def test_labels_in_any_spelling_give_the_clean_result(sh, how, no, yes):
+    table, bought, _, _ = sales()
+    sh(f"{TRAIN} {how}")
+    clean = sh("predict m.npz sales.csv").out, sh("evaluate m.npz sales.csv").out
+    spelled = [(yes if y == "yes" else no) * 300 for y in bought]
+    write_csv("sales.csv", table | {"bought": [ways[i] for i, ways in enumerate(spelled)]})
+    sh(f"{TRAIN} {how}")
+    assert (sh("predict m.npz sales.csv").out, sh("evaluate m.npz sales.csv").out) == clean
+
+
+@pytest.mark.parametrize("how", ["", "--stream --chunk-rows 64"])
+@pytest.mark.parametrize(
+    ("target", "column", "cell", "expected"),
+    [
+        ("bought", "bought", "", "column 'bought': the target is missing"),
+        ("bought", "bought", "maybe", "'maybe' is a third label"),
+        ("spend", "spend", "?", "the target is missing"),
+        ("spend", "spend", "lots", "'lots' is not a finite number"),
+        ("spend", "spend", "inf", "'inf' is not a finite number"),
+        ("spend", "w", "-1", "the weight is '-1'"),
+        ("spend", "w", "", "the weight is missing"),
+        ("bought", "price", "cheap", "column 'price': 'cheap' is not a plain number"),
+    ],
+)
+def test_a_bad_cell_is_traced_to_its_line(sh, how, target, column, cell, expected):
+    table, bought, spend, weight = sales()
+    columns = table | {"bought": bought, "spend": spend, "w": weight}
+    columns[column] = [*columns[column][:200], cell, *columns[column][201:]]
+    write_csv("t.csv", columns)
+    Path("t.csv").write_bytes(b"A title\n\n" + Path("t.csv").read_bytes())
+    message = sh.refusal(f"train t.csv --target {target} --weight w -q -o m.npz {how}")
+    assert "t.csv, line 204" in message and expected in message
+
+
+def test_a_late_error_leaves_no_half_result_and_names_the_right_file(sh):
+    sh(TRAIN)
+    Path("bad.csv").write_bytes(Path("sales.csv").read_bytes() + b"Oslo,1,cheap,no\n")
+    Path("old.txt").write_text("an older result")
+    for command in (
+        "predict m.npz bad.csv",
+        "predict m.npz bad.csv -o old.txt",
+        "evaluate m.npz bad.csv",
+        "explain m.npz bad.csv --rows 400",
+        "convert bad.csv --vocabulary m.npz -o old.txt --save-vocabulary v.json",
+        f"{TRAIN} --valid bad.csv",
+    ):
+        assert "bad.csv, line 302, column 'price'" in sh.refusal(f"{command} --chunk-rows 50")
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("train sales.csv -o x.npz", "with --target. It reads as a table with the columns 'city'"),
+        ("train sales.csv -o x.npz --target sold", "no column 'sold'"),
+        ("train nothing.csv -o x.npz", "nothing.csv: No such file"),
+        ("train . -o x.npz", "directory"),
+        ("train empty.csv -o x.npz", "empty.csv is empty"),
+        ("train m.npz -o x.npz", "zip archive"),
+        ("train rows.svm -o x.npz --target y", "--target is for tables"),
+        ("train rows.svm -o x.npz --drop a", "--drop is for tables"),
+        ("train rows.svm -o x.npz --format libffm", "give --format libsvm"),
+        ("train rows.svm -o x.npz --task binary", "rows.svm, line 4: '3.5' is a third label"),
+        ("train bare.svm -o x.npz", "bare.svm has no labels"),
+        ("train ones.svm -o x.npz", "every row has the label '1'"),
+        (f"{TRAIN} -o sales.csv", "also reads it"),
+        (f"{TRAIN} -o ./x.csv --history x.csv", "writes something else"),
+        (f"{TRAIN} -o no/x.npz", "there is no folder"),
+        (f"{TRAIN} -o .", "names a folder"),
+        (f"{TRAIN} -o -", "give a name"),
+        (f"{TRAIN} --history h.doc", "--history must end in"),
+        (f"{TRAIN} -k 0", "--n-factors must be a whole number from 1"),
+        (f"{TRAIN} --optimizer newton", "--optimizer must be"),
+        (f"{TRAIN} --learning-rate nan", "--learning-rate must be"),
+        (f"{TRAIN} --seed -1", "--seed must be"),
+        (f"{TRAIN} --n-bins 1", "--n-bins must be"),
+        (f"{TRAIN} --dropout 0.1", "--dropout is no setting of an FMClassifier"),
+        (f"{TRAIN} --class-weight perhaps=2", "as in 'yes=5'"),
+        (f"{TRAIN} --kind price", "expected COLUMN=KIND"),
+        (f"{TRAIN} --kind price=money", "can't have the kind 'money'"),
+        (f"{TRAIN} --drop cost", "no column 'cost'"),
+        (f"{TRAIN} --drop bought", "never a feature"),
+        (f"{TRAIN} --task regression", "line 2: the label"),
+        (f"{TRAIN} --valid rows.svm", "rows.svm reads as the format 'libsvm'"),
+        (f"{TRAIN} --optimizer sgd --learning-rate 1e6", "lower --learning-rate"),
+        (f"{TRAIN} --epoch 3", "unrecognized arguments"),
+        (f"{TRAIN} -o x.npz --resume m.npz --model afm", "has --model fm"),
+        (f"{TRAIN} -o x.npz --resume m.npz --drop city", "its own encoding"),
+        ("predict sales.csv m.npz", "MODEL comes before DATA"),
+        ("predict m.npz rows.svm", "reads as the format 'libsvm'"),
+        ("predict m.npz sales.csv -o m.npz", "also reads it"),
+        ("predict m.npz sales.csv --chunk-rows 0", "whole number from 1"),
+        ("predict m.npz sales.csv --encoding ascii", "sales.csv, line"),
+        ("evaluate m.npz sales.csv --target city", "neither of the classes ['no', 'yes']"),
+        ("convert rows.svm", "libsvm text already"),
+        ("convert sales.csv --vocabulary sales.csv -o x.ffm", "as a vocabulary"),
+        ("export m.npz -o x.bin", "--no-fit-intercept and --no-fit-linear"),
+        ("", "COMMAND"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(sh, command, expected):
+    sh(TRAIN)
+    texts = {"empty.csv": "", "bare.svm": "1:1 2:1\n", "ones.svm": "1 1:1\n1 2:1\n"}
+    for name, text in (texts | {"rows.svm": "1 1:1\n# note\n2 2:1\n3.5 1:1\n"}).items():
+        Path(name).write_text(text)
+    assert expected in sh.refusal(command)
+
+
+def test_a_warning_is_one_line_in_the_terms_of_flags(sh):
+    table, bought, _, _ = sales()
+    write_csv("t.csv", table | {"q": np.arange(300) * 7, "bought": bought})
+    (line,) = sh(f"train t.csv --target bought {QUICK} -o m.npz").err.splitlines()
+    assert line.startswith("handfm: warning: The column 'q'") and "--kind 'q'=binned" in line
+
+
+def test_the_users_own_words_are_not_turned_into_flags():
+    for text in ("max_epochs, line 3: 'n_factors' in runs/l2_linear.csv", "a metric of fields"):
+        assert flags.in_flags(text) == text
+
+
+@pytest.mark.parametrize("cell", ["None", "?", "-", "n.a."])
+def test_a_short_file_reads_missing_numbers_as_training_did(sh, cell):
+    table, bought, _, _ = sales()
+    table = {name: column.astype(object) for name, column in table.items()}
+    table["user"][:40] = table["price"][20:60] = table["city"][50:90] = cell
+    write_csv("sales.csv", table | {"bought": bought})
+    sh(TRAIN)
+    write_csv("one.csv", dict.fromkeys(["CITY", "User", "Price"], [cell]))
+    expected = handfm.load("m.npz").predict_proba({"city": cell, "user": None, "price": None})
+    assert sh("predict m.npz one.csv").numbers() == pytest.approx(expected[:, 1], rel=1e-12)
+
+
+def test_tags_between_commas_are_not_decimals(sh):
+    Path("t.csv").write_text("genres;y\n1,2;0\n2,3;1\n1,3;1\n3;0\n")
+    sh(f"train t.csv --target y --kind genres=tags --tag-separator , {QUICK} -o m.npz")
+    assert handfm.load("m.npz").encoder_.get_feature_names_out()[-3:].tolist() == [
+        f"genres={tag}" for tag in "123"
+    ]
+
+
+def test_auc_of_a_long_file_is_pooled_and_of_one_class_is_left_out(sh, monkeypatch):
+    sh(TRAIN)
+    exact = sh("evaluate m.npz sales.csv").figures()
+    monkeypatch.setattr(evaluate, "EXACT_ROWS", 100)
+    assert sh("evaluate m.npz sales.csv --chunk-rows 30").figures() == pytest.approx(exact, 1e-3)
+    Path("one.csv").write_text("city,user,price,bought\nOslo,1,20,no\n")
+    result = sh("evaluate m.npz one.csv")
+    assert list(result.figures()) == ["rows", "log_loss", "accuracy"] and "no AUC" in result.err
+
+
+@pytest.mark.parametrize("family", ["fm", "ffm", "afm"])
+def test_explained_terms_add_up_to_the_score(sh, family):
+    sh(f"{TRAIN} --model {family}")
+    scores = sh("predict m.npz sales.csv --raw").numbers()
+    rows = sh("explain m.npz sales.csv --rows 3 --top 4 --chunk-rows 2").out.split("\n\n")
+    for number, (text, score) in enumerate(zip(rows, scores[:3], strict=True), 1):
+        heading, *terms = text.splitlines()
+        assert heading.startswith(f"row {number}: score {score:.3f}"[:-1]) and len(terms) == 6
+        assert sum(float(term.split()[0]) for term in terms) == pytest.approx(score, abs=1e-3)
+    strongest = sh("explain m.npz sales.csv --by-field").out.splitlines()[1].split()[0]
+    strength = handfm.load("m.npz").explain(sales()[0]).field_strength()
+    assert float(strongest) == pytest.approx(strength.max(), rel=1e-4)
+
+
+@pytest.mark.parametrize(("name", "read"), [("x.ffm", "libffm"), ("x.libsvm.gz", "libsvm")])
+def test_convert_numbers_two_files_alike(sh, name, read):
+    read = getattr(handfm, f"read_{read}")
+    table, bought, _, _ = sales()
+    encoder = handfm.Encoder().fit(table)
+    sh(f"convert sales.csv --target bought -o {name} --save-vocabulary v.json --chunk-rows 64")
+    X, y = read(name)
+    assert X.indices.tolist() == encoder.transform(table).indices.tolist()
+    assert y.tolist() == (bought == "yes").tolist()
+
+    later = {"price": [50, ""], "city": ["Lima", "Paris"], "user": [2, 99]}
+    for label, expected in (({"bought": ["YES", "yes"]}, [1, 1]), ({}, None)):
+        write_csv("later.csv", later | label)
+        sh(f"convert later.csv --vocabulary v.json -o {name}")
+        X, y = read(name)
+        assert X.indices.tolist() == encoder.transform(later).indices.tolist()
+        assert (y if y is None else y.tolist()) == expected
+    saved = json.loads(Path("v.json").read_text())
+    for damaged in ([], saved | {"version": 2}, saved | {"classes": 1}, saved | {"encoder": {}}):
+        Path("v.json").write_text(json.dumps(damaged))
+        assert "can't be read as a vocabulary" in sh.refusal(
+            "convert later.csv --vocabulary v.json"
+        )
+
+
+def test_stdin_and_a_closed_pipe(sh):
+    sh(f"{TRAIN} --backend numpy")
+    command, data = [*PROCESS, "predict", "m.npz", "-"], Path("sales.csv").read_bytes()
+    done = subprocess.run(command, input=gzip.compress(data), capture_output=True)
+    assert done.stdout.decode() == sh("predict m.npz sales.csv").out
+    done = subprocess.run(command, input=data + b"Oslo,1,cheap,no\n", capture_output=True)
+    assert (done.returncode, done.stdout) == (1, b"") and b"stdin, line 302" in done.stderr
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(command, input=data, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_ctrl_c_saves_the_model_so_far(sh):
+    line = "train sales.csv --target bought -o m.npz --backend numpy --no-early-stopping"
+    with subprocess.Popen(
+        [*PROCESS, *line.split(), "--epochs", "1000"],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a runner may ignore it
+    ) as process:
+        next(text for text in process.stderr if text.startswith("epoch 3/"))
+        process.send_signal(signal.SIGINT)
+        rest = process.stderr.read()
+    assert process.returncode == 130 and "Traceback" not in rest
+    assert sh("evaluate m.npz sales.csv").figures()["auc"] > 0.8
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "how", "least_auc"),
+    [
+        ("coupon.csv.gz", "--target Y", 0.72),
+        ("bank-full.csv.gz", "--target y --drop duration", 0.75),
+        ("peer-files/agaricus_test.libsvm", "", 0.99),
+        ("peer-files/xlearn_small_train.ffm", "", 0.5),
+        ("peer-files/sklearn_svmlight_classification.txt", "", None),
+        ("libffm-model/rows.ffm", "", 0.5),
+    ],
+)
+def test_real_files_train_as_they_are(sh, name, how, least_auc):
+    sh(f"train {how} {QUICK} -o m.npz", SHARED / name)
+    figures = sh("evaluate m.npz", SHARED / name).figures()
+    assert figures["auc"] > least_auc if least_auc else np.isfinite(figures["rmse"])
+    assert len(sh("predict m.npz", SHARED / name).numbers()) == figures["rows"]
+
+
+@pytest.mark.parametrize("style", ["({:,.2f})", "{:,.2f}-", "\u2212{:.2f}", "({:.0f})"])
+def test_negative_amounts_as_accountants_write_them(sh, style):
+    table, bought, _, _ = sales()
+    balance = np.random.default_rng(0).integers(-3000, 3000, 300)
+    predictions = []
+    for cells in (balance, [style.format(-b) if b < 0 else b for b in balance]):
+        write_csv("sales.csv", table | {"balance": cells, "bought": bought})
+        sh(TRAIN)
+        predictions.append(sh("predict m.npz sales.csv").out)
+    assert predictions[0] == predictions[1]
