@@ -21,7 +21,8 @@ LINEAR_PRIOR = 5.0
 FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.85, 0.1
 USUAL_ROW = 20  # entries; V's steps are larger in shorter rows and smaller in longer ones
 USUAL_COUNT = 30  # rows; a commoner w arrives early, and smaller steps keep it from wandering
-ATTENTION_GAIN, ATTENTION_UNIT = 10.0, 3.0  # e is a product of small numbers, so W must be large
+# e is a product of small numbers, so W must be large and b small, or b alone would decide z.
+ATTENTION_UNITS = {"W": 3.0, "b": 0.3, "h": 1.0}
 
 START, ATTENTION, SPLIT, ORDER, DROPOUT = range(5)  # the purposes of the random streams
 BLOCK = 2**18  # numbers handled at a time, so that no large temporary array is made
@@ -77,9 +78,9 @@ def start_attention(weights: Weights, settings: Any) -> None:
     """Start AFM close to FM. Softmax averages where FM sums, so p is the number of pairs."""
     params, rng = weights.params, weights.rng(ATTENTION)
     k, t = params["W"].shape
-    params["W"][...] = rng.normal(0, ATTENTION_GAIN * math.sqrt(2 / k), (k, t))
+    params["W"][...] = rng.normal(0, ATTENTION_UNITS["W"] * math.sqrt(2 / k), (k, t))
     params["b"][...] = 0.01  # just on the live side of the ReLU
-    params["h"][...] = rng.normal(0, math.sqrt(1 / t), t)
+    params["h"][...] = rng.normal(0, 0.01 / math.sqrt(t), t)  # so attention starts even
     params["p"][...] = weights.scales.pairs * target_unit(weights, settings)
 
 
@@ -109,7 +110,7 @@ def rule(weights: Weights, settings: Any) -> Rule:
     units = {"w0": y_unit * settings.fit_intercept, "w": table[:, 0], "V": table[:, 1]}
     l2s = {"w0": 0.0, "w": table[:, 2], "V": table[:, 3]}
     if weights.model == "afm":
-        units |= dict.fromkeys("Wbh", 1.0 if is_plain else ATTENTION_UNIT) | {"p": y_unit}
+        units |= (dict.fromkeys("Wbh", 1.0) if is_plain else ATTENTION_UNITS) | {"p": y_unit}
         l2s |= dict.fromkeys("bhp", 0.0) | {"W": float(l2(settings.l2_attention, None, 1.0))}
     return Rule(
         getattr(optimizers, settings.optimizer),
