@@ -18,7 +18,7 @@ LEARNING_RATES = {"sgd": 0.01, "adagrad": 0.1, "adam": 0.002}
 ACCUMULATOR = 1.0  # AdaGrad's G starts here, so a feature's first few rows move it gently
 INIT_STD = 0.03
 LINEAR_PRIOR = 5.0
-FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.85, 0.1
+FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1
 USUAL_ROW = 20  # entries; V's steps are larger in shorter rows and smaller in longer ones
 USUAL_COUNT = 30  # rows; a commoner w arrives early, and smaller steps keep it from wandering
 # e is a product of small numbers, so W must be large and b small, or b alone would decide z.

@@ -80,7 +80,7 @@ class Settings(Configurable):
     shuffle: bool = True
     early_stopping: bool = True
     validation_fraction: float = 0.2
-    patience: int = 5
+    patience: int = 6
     metric: str | None = None
     warm_start: bool = False
     encoder: Encoder | None = None
