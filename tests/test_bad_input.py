@@ -209,3 +209,20 @@ def test_a_table_and_a_matrix_are_not_mixed_up(kind):
 def test_a_wide_matrix_needs_fields():
     with pytest.raises(ValueError, match="fields="):
         FFMClassifier().fit(np.eye(2, 5000), [0, 1])
+
+
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+def test_the_optimizer_cannot_change_under_a_running_fit(backend):
+    model = toys.quick(handfm.FMRegressor, backend=backend)
+    callbacks = [lambda model, _: model.set_params(optimizer="adam")]
+    with pytest.raises(ValueError, match="optimizer can't change"):
+        model.fit(*toys.matrix(handfm.FMRegressor), callbacks=callbacks)
+
+
+def test_lists_of_columns_may_come_from_pandas(tmp_path):
+    import pandas as pd
+
+    X, y = toys.matrix(handfm.FFMRegressor)
+    lists = {"fields": pd.Series(list("aabbc")), "linear_only": pd.Index([4])}
+    toys.quick(handfm.FFMRegressor, **lists).fit(X, y).save(tmp_path / "model.npz")
+    assert handfm.load(tmp_path / "model.npz").factors_.shape[1] == 3

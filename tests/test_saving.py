@@ -257,3 +257,13 @@ def test_ctrl_c_is_raised_and_leaves_a_usable_model(path):
                     print(model.score(X, y) > 0.8)
     """
     assert toys.python(code, path).split() == ["True"] * 18
+
+
+@toys.each_classifier
+def test_a_plain_save_in_a_callback_holds_the_best_epoch_so_far(kind, tmp_path):
+    model = kind(random_state=0, learning_rate=1.0, patience=2)
+    X, y = toys.matrix(kind)
+    callbacks = [lambda model, _: model.save(tmp_path / "model.npz")]
+    model.fit(X, y, eval_set=toys.matrix(kind, seed=1), callbacks=callbacks)
+    assert len(model.history_) > model.best_epoch_
+    assert np.array_equal(load(tmp_path / "model.npz").factors_, model.factors_)

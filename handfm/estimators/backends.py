@@ -136,6 +136,10 @@ def _batch(weights: Weights, rows: Rows) -> reference.Batch:
 
 def _longest(weights: Weights, rows: Rows) -> int:
     """The length of the longest row, once it is known that there is room to work on it."""
+    V = weights.params["V"]  # the kernels check no index, so rows must be this model's
+    is_wider = rows.n_features > len(V) or (V.ndim == 3 and rows.n_fields > V.shape[1])
+    if is_wider or rows.values.dtype != V.dtype:
+        raise ValueError("Another thread is fitting this model. Wait for it, or use a copy.")
     longest = len(rows.indices) if len(rows) <= 1 else int(np.diff(rows.indptr).max())
     if longest > 64:
         require_short_rows(weights.model, longest)

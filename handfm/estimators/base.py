@@ -182,7 +182,9 @@ class Estimator(Settings):
 
     def _read(self, X: Any, y: Any, weight: Any, continues: bool, **labels: Any) -> Examples:
         """Training data as examples. Adopts the schema and, at first, the labels."""
-        if continues:
+        if continues and self.encoder is not None and self.encoder.__sklearn_is_fitted__():
+            rows = self._rows(X)  # an encoder that came fitted is used as it is
+        elif continues:
             self._schema, rows = self._schema.extend(X, type(self).__name__)
         else:
             self._schema, rows = Schema.learn(X, self, self._model() == "ffm")
@@ -231,7 +233,8 @@ class Estimator(Settings):
             run = copy.copy(self._run) if seed is None else None
             if run is None or weights.params["V"].shape != self._weights.params["V"].shape:
                 # Rows that a later warm start will validate on must not be trained on.
-                run = Run(weights.epochs, training.loss_limit(), refit=not self.warm_start)
+                refit = all_rows is not None and not self.warm_start
+                run = Run(weights.epochs, training.loss_limit(), refit)
             self.history_ = self.history_[: weights.epochs] if seed is None else []
             self._weights, self._run = weights, run
             self.best_epoch_ = run.best_epoch or weights.epochs

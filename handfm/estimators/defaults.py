@@ -19,10 +19,13 @@ ACCUMULATOR = 1.0  # AdaGrad's G starts here, so a feature's first few rows move
 INIT_STD = 0.03
 LINEAR_PRIOR = 5.0
 FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1
+SAFE_EPOCHS = 5  # the strength stays above 1 for this long
+TOLL = 1.5  # in log loss, summed over the validation rows
 USUAL_ROW = 20  # entries; V's steps are larger in shorter rows and smaller in longer ones
+LONG_ROW = 100  # entries; past this, a step over all of them would overshoot
 USUAL_COUNT = 30  # rows; a commoner w arrives early, and smaller steps keep it from wandering
 # e is a product of small numbers, so W must be large and b small, or b alone would decide z.
-ATTENTION_UNITS = {"W": 3.0, "b": 0.3, "h": 1.0}
+ATTENTION_UNITS = {"W": 3.0, "b": 0.1, "h": 0.3}
 
 START, ATTENTION, SPLIT, ORDER, DROPOUT = range(5)  # the purposes of the random streams
 BLOCK = 2**18  # numbers handled at a time, so that no large temporary array is made
@@ -50,6 +53,15 @@ def factor_l2(counts: Array, partners: float, noise: float, epochs_done: int) ->
     return strength * noise * np.sqrt(partners / counts)
 
 
+def toll(epoch: int, n_valid: int) -> float:
+    """How much better, in log loss a row, an epoch must be to count as the best.
+
+    A hundred validation rows will by luck prefer some late epoch, whose weak penalty has let
+    noise in. So an epoch past the safe ones must earn its place. With many rows this is nothing.
+    """
+    return TOLL * min(max(epoch / SAFE_EPOCHS - 1, 0), 1) / n_valid
+
+
 def target_unit(weights: Weights, settings: Any) -> float:
     """The size of a score that counts as 1. Plain SGD takes the data as it is."""
     return 1.0 if settings.optimizer == "sgd" else weights.scales.target
@@ -64,7 +76,8 @@ def start_factors(weights: Weights, settings: Any, is_new: Array, first_field: i
     """Draw V for the features in `is_new`, uniformly around 0."""
     V = weights.params["V"][:, first_field:]
     std = INIT_STD * _row_gain(weights) if settings.init_std == "auto" else settings.init_std
-    spans = math.sqrt(12) * std * _factor_unit(weights, settings) / _magnitudes(weights, settings)
+    sizes = _value_units(weights, settings, settings.init_std == "auto")
+    spans = math.sqrt(12) * std * _factor_unit(weights, settings) / sizes
     features, rng = np.flatnonzero(is_new & weights.paired), weights.rng(START)
     step = max(BLOCK // V[0].size, 1)
     for start in range(0, len(features), step):
@@ -80,7 +93,7 @@ def start_attention(weights: Weights, settings: Any) -> None:
     k, t = params["W"].shape
     params["W"][...] = rng.normal(0, ATTENTION_UNITS["W"] * math.sqrt(2 / k), (k, t))
     params["b"][...] = 0.01  # just on the live side of the ReLU
-    params["h"][...] = rng.normal(0, 0.01 / math.sqrt(t), t)  # so attention starts even
+    params["h"][...] = rng.normal(0, ATTENTION_UNITS["h"] * 0.01 / math.sqrt(t), t)  # nearly even
     params["p"][...] = weights.scales.pairs * target_unit(weights, settings)
 
 
@@ -88,8 +101,9 @@ def rule(weights: Weights, settings: Any) -> Rule:
     """The learning rate, and every parameter's unit and λ, for the coming epoch."""
     scales, is_plain = weights.scales, settings.optimizer == "sgd"
     y_unit, V_unit = target_unit(weights, settings), _factor_unit(weights, settings)
-    counts, magnitudes = np.maximum(weights.counts, 1), _magnitudes(weights, settings)
-    w_gain, V_gain = 1.0, 1.0
+    counts, magnitudes = np.maximum(weights.counts, 1), 1.0 if is_plain else weights.magnitudes
+    sizes = _value_units(weights, settings, settings.learning_rate == "auto")
+    w_gain, V_gain = np.ones_like(counts), 1.0
     if settings.learning_rate == "auto" and not is_plain:
         w_gain, V_gain = np.minimum(USUAL_COUNT / counts, 1) ** 0.25, _row_gain(weights)
     # Each FFM vector meets one field, and each FM vector meets all the others.
@@ -103,8 +117,8 @@ def rule(weights: Weights, settings: Any) -> Rule:
 
     table = np.empty((len(counts), 4), counts.dtype)  # so that a feature's four share a cache line
     with np.errstate(over="ignore"):  # absurd values end as divergence, whose advice is to scale
-        table[:, 0] = settings.fit_linear * w_gain * y_unit / magnitudes
-        table[:, 1] = weights.paired * (V_gain * V_unit) / magnitudes
+        table[:, 0] = settings.fit_linear * w_gain * y_unit / sizes
+        table[:, 1] = weights.paired * (V_gain * V_unit) / sizes
         table[:, 2] = l2(settings.l2_linear, l2_w, y_unit)
         table[:, 3] = l2(settings.l2_factors, l2_V, V_unit)
     units = {"w0": y_unit * settings.fit_intercept, "w": table[:, 0], "V": table[:, 1]}
@@ -126,8 +140,13 @@ def _factor_unit(weights: Weights, settings: Any) -> float:
     return 1.0 if weights.model == "afm" else math.sqrt(target_unit(weights, settings))
 
 
-def _magnitudes(weights: Weights, settings: Any) -> Array:
-    return np.ones_like(weights.magnitudes) if settings.optimizer == "sgd" else weights.magnitudes
+def _value_units(weights: Weights, settings: Any, is_auto: bool) -> Array:
+    """(features,) the size of x that counts as 1. A chosen setting is only ever made gentler."""
+    if settings.optimizer == "sgd":
+        return np.ones_like(weights.magnitudes)
+    if not is_auto:
+        return np.maximum(weights.magnitudes, 1)
+    return weights.magnitudes * math.sqrt(max(weights.scales.entries / LONG_ROW, 1))
 
 
 def _row_gain(weights: Weights) -> float:

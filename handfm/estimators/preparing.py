@@ -1,5 +1,6 @@
 """Getting ready to train: the validation rows, and weights with room for the data."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from handfm.estimators import defaults
 from handfm.estimators.backends import Examples
 from handfm.estimators.schema import Schema
-from handfm.estimators.survey import Survey
+from handfm.estimators.survey import Survey, share_positive
 from handfm.estimators.weights import STATE_ARRAYS, Weights, require_room, shapes_of
 
+ROWS_FOR_SCALES = 1000  # until `partial_fit` has had this many, each call revises the scales
 MIN_VALIDATION_ROWS = 5  # fewer say nothing, so none are held out
 
 
@@ -76,16 +78,24 @@ def admit(weights: Weights, settings: Any, survey: Survey, loss: str) -> None:
     if survey.checksum != weights.checksum:  # another epoch of the same rows is no more data
         weights.counts += survey.counts
         weights.checksum = survey.checksum
+        if weights.scales.rows < ROWS_FOR_SCALES:
+            dtype = weights.params["V"].dtype.name
+            weights.scales = survey.scales(weights.scales, loss, settings.fit_intercept, dtype)
     if not weights.state:
-        dtype = weights.params["V"].dtype.name
-        weights.params["w0"][...], weights.scales = survey.start(
-            loss, settings.fit_intercept, dtype
-        )
-        weights.reset_optimizer(settings.optimizer, defaults.ACCUMULATOR)
-        if weights.model == "afm":
-            defaults.start_attention(weights, settings)
+        _start(weights, settings, loss)
     defaults.start_factors(weights, settings, is_new)
     weights.params["V"][~weights.paired] = 0
+
+
+def _start(weights: Weights, settings: Any, loss: str) -> None:
+    if settings.fit_intercept:  # at the best constant score
+        best = weights.scales.mean
+        if loss == "logistic":
+            best = -math.log(1 / share_positive(weights.scales) - 1)
+        weights.params["w0"][...] = best
+    weights.reset_optimizer(settings.optimizer, defaults.ACCUMULATOR)
+    if weights.model == "afm":
+        defaults.start_attention(weights, settings)
 
 
 def _shapes(model: str, schema: Schema, settings: Any) -> dict[str, Any]:

@@ -60,6 +60,8 @@ def save(model: Estimator, path: FilePath, training_state: bool) -> None:
         "optimizer": weights.optimizer if training_state and weights.state else None,
         "run": None,
     }
+    if run is not None and not training_state:  # in a callback: keep what `fit` would end with
+        arrays |= run.best_params
     if isinstance(model, Classifier):
         arrays["classes"] = model.classes_
     if schema.column_fields is not None:
@@ -178,7 +180,9 @@ def _weights(archive: _Archive, header: dict[str, Any]) -> Weights:
     )
     vars(weights).update({name: int(header[name]) for name in _COUNTERS})
     weights.scales = scales = Scales(*(float(header["scales"][name]) for name in Scales._fields))
-    _require(all(0 <= scale < math.inf for scale in scales), "a scale")
+    _require(
+        all(0 <= size < math.inf for size in scales._replace(mean=abs(scales.mean))), "a scale"
+    )
     _require(min(scales.target, scales.weight) > 0 and weights.magnitudes.min() > 0, "a scale")
     if header["optimizer"] is not None:
         weights.optimizer = header["optimizer"]

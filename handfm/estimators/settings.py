@@ -98,13 +98,17 @@ def _is_whole(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
+def _is_real(value: Any) -> bool:
+    return isinstance(value, Real)
+
+
 def _whole(low: int, high: float = math.inf) -> Check:
     bounds = f"from {low}" + (f" to {high}" if high < math.inf else "")
     return f"a whole number {bounds}", lambda v: _is_whole(v) and low <= v <= high
 
 
 def _number(bounds: str, test: Callable[[Any], bool]) -> Check:
-    return f"a number {bounds}", lambda v: isinstance(v, Real) and math.isfinite(v) and test(v)
+    return f"a number {bounds}", lambda v: _is_real(v) and abs(v) < 2**127 and test(v)
 
 
 def _one_of(*names: str) -> Check:
@@ -116,7 +120,7 @@ def _either(first: Check, second: Check) -> Check:
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | range | np.ndarray) and getattr(value, "ndim", 1) == 1
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", None) == 1
 
 
 def _is_seed(value: Any) -> bool:
@@ -147,7 +151,7 @@ _CHECKS: dict[str, Check] = {
     "backend": _one_of("numba", "numpy"),
     "dtype": (
         "'float32' or 'float64'",
-        lambda v: v in ("float32", "float64", np.float32, np.float64),
+        lambda v: not _is_list(v) and v in ("float32", "float64", np.float32, np.float64),
     ),
     "n_jobs": _either(_whole(1, 1024), ("-1", lambda v: v is None or (_is_whole(v) and v == -1))),
     "random_state": _either(("a whole number from 0", _is_seed), _NONE),

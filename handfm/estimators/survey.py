@@ -54,16 +54,19 @@ class Survey:
         floor = np.partition(small, middle)[middle] if len(small) > middle else 1.0
         return np.clip(sizes, max(floor, 1e-12), 1e30)
 
-    def start(self, loss: str, fit_intercept: bool, dtype: str) -> tuple[float, Scales]:
-        """The best constant score, and the scales of what is then left to learn."""
-        n = self.n_rows
-        shape = self.weight / n, self.entries / n, max(self.pairs / n, 1.0)
+    def scales(self, before: Scales, loss: str, fit_intercept: bool, dtype: str) -> Scales:
+        """The scales of these rows together with those that gave `before`."""
+        n, weight = before.rows + self.n_rows, before.weight * before.rows + self.weight
+        share = self.weight / weight
+        mean, variance = _merged(before.mean, before.variance, self.mean, self.variance, share)
+        entries = (before.entries * before.rows + self.entries) / n
+        pairs = max((before.pairs * before.rows + self.pairs) / n, 1.0)
+        scales = Scales(1.0, 1.0, weight / n, entries, pairs, n, mean, variance)
         if loss == "logistic":
-            positive = ((self.mean + 1) / 2 * n + 0.5) / (n + 1)  # never quite 0 or 1
-            scales = Scales(1.0, math.sqrt(positive * (1 - positive)), *shape)
-            return math.log(positive / (1 - positive)) if fit_intercept else 0.0, scales
-        spread = math.hypot(math.sqrt(self.variance), 0.0 if fit_intercept else self.mean)
-        spread = spread or abs(self.mean) or 1.0
+            positive = share_positive(scales)
+            return scales._replace(noise=math.sqrt(positive * (1 - positive)))
+        spread = math.hypot(math.sqrt(variance), 0.0 if fit_intercept else mean)
+        spread = spread or 1e-3 * (abs(mean) or 1.0)  # one value so far: too small does least harm
         limit = 1e15 if dtype == "float32" else 1e100
         if not 1 / limit <= spread <= limit:
             cure = "Scale y, or use dtype='float64'." if dtype == "float32" else "Scale y."
@@ -71,7 +74,7 @@ class Survey:
                 f"y varies on a scale of {spread:.3g}, and {dtype} allows {1 / limit:g} to "
                 f"{limit:g}. {cure}"
             )
-        return self.mean if fit_intercept else 0.0, Scales(spread, spread, *shape)
+        return scales._replace(target=spread, noise=spread)
 
     def _add_rows(self, rows: Rows) -> None:
         n_features = len(self.counts)
@@ -85,8 +88,9 @@ class Survey:
                 self.squares += np.bincount(j, squares, n_features)
             else:
                 self.squares += counts
-        sample = rows.indices[:: 1 + len(rows.indices) // BLOCK]
-        self.checksum = zlib.crc32(sample.tobytes(), self.checksum + len(rows))
+        for array in (rows.indices, rows.values):  # dense chunks differ in their values alone
+            sample = array[:: 1 + len(array) // BLOCK]
+            self.checksum = zlib.crc32(sample.tobytes(), self.checksum + len(rows))
         if not self.paired.all():
             rows = rows._keep(self.paired[rows.indices])
         lengths = np.diff(rows.indptr)
@@ -97,8 +101,23 @@ class Survey:
     def _add_targets(self, y: Array, weight: Array) -> None:
         self.weight += float(weight.sum())
         share = float(weight.sum()) / self.weight
-        with np.errstate(all="ignore"):  # a target too large to square is refused by `start`
+        with np.errstate(all="ignore"):  # a target too large to square is refused by `scales`
             mean = y[0] + np.average(y - y[0], weights=weight)  # exact for a constant target
-            variance, shift = np.average((y - mean) ** 2, weights=weight), mean - self.mean
-            self.variance += float(share * (variance - self.variance + (1 - share) * shift * shift))
-        self.mean += share * float(shift)
+            variance = np.average((y - mean) ** 2, weights=weight)
+        self.mean, self.variance = _merged(
+            self.mean, self.variance, float(mean), float(variance), share
+        )
+
+
+def share_positive(scales: Scales) -> float:
+    """From the mean of labels of ±1, and never quite 0 or 1."""
+    return ((scales.mean + 1) / 2 * scales.rows + 0.5) / (scales.rows + 1)
+
+
+def _merged(
+    mean: float, variance: float, new_mean: float, new_variance: float, share: float
+) -> tuple[float, float]:
+    """The mean and variance of two groups, of which the new one has this share of the weight."""
+    shift = new_mean - mean
+    between = (1 - share) * shift * shift
+    return mean + share * shift, variance + share * (new_variance - variance + between)

@@ -106,7 +106,10 @@ class Training:
         scores = self._scores(sample.rows[:256])
         with np.errstate(all="ignore"):
             at_start = getattr(reference.losses, self.loss)(scores, sample.y[:256])[0].mean()
-        return RUNAWAY * max(float(at_start), self.weights.scales.target**2)
+        # The sample may miss an outlier, which the loss of a constant score does not.
+        offset = self.survey.mean - float(self.weights.params["w0"])
+        constant = self.survey.variance + offset * offset if self.loss == "squared" else 0.0
+        return RUNAWAY * max(float(at_start), constant, self.weights.scales.target**2)
 
     def _plain_epochs(self, weights: Weights, epochs: int, name: str) -> None:
         progress = Progress(self.settings.verbose, self.survey.n_rows, epochs, may_stop=False)
@@ -119,6 +122,8 @@ class Training:
     def _epoch(self, weights: Weights, progress: Progress, label: str, limit: float) -> float:
         """One pass over the rows. Returns their mean loss, each taken just before its step."""
         settings = self.settings
+        if settings.optimizer != weights.optimizer:
+            raise ValueError("optimizer can't change during a fit. Change it between two fits.")
         rule = defaults.rule(weights, settings)
         order_rng, dropout_rng = weights.rng(defaults.ORDER), weights.rng(defaults.DROPOUT)
         summed_loss, summed_weight = 0.0, 0.0
@@ -165,6 +170,10 @@ class Training:
     def _keep_if_best(self, run: Run, record: Record) -> None:
         metric = self.settings.metric or METRICS[self.loss][0]
         error = record[f"valid_{metric}"] * (-1 if metric in HIGHER_IS_BETTER else 1)
+        if run.refit and self.valid is not None and metric == METRICS[self.loss][0]:
+            toll = defaults.toll(self.weights.epochs, len(self.valid.y))
+            # With normal errors, the log loss of a regressor is log(RMSE) and a constant.
+            error = error + toll if metric == "log_loss" else error * math.exp(min(toll, 100))
         if error < run.best_error:
             run.best_params = {}  # free the old copy first; if cut short, the model is the best
             run.best_epoch, run.best_error = self.weights.epochs, error

@@ -27,6 +27,9 @@ class Scales(NamedTuple):
     weight: float = 1.0  # the mean sample weight
     entries: float = 2.0  # in the mean row
     pairs: float = 1.0
+    rows: float = 0.0  # how many these facts come from
+    mean: float = 0.0  # of their targets
+    variance: float = 0.0
 
 
 @dataclass(eq=False)
