@@ -1,0 +1,160 @@
+"""Measure handfm beside every peer that is installed, and print the performance page's tables.
+
+    python docs/benchmarks/speed.py [--only WORD ...] [--rows N] [--repeats N] [--chart FILE]
+
+Needs Linux or macOS, and a machine that is doing nothing else.
+"""
+
+import argparse
+import tempfile
+from functools import cache
+from pathlib import Path
+from statistics import median
+
+import overheads
+from contenders import Case, in_python, measure, peers_for
+from measuring import call, print_table, spread
+
+OTHER_SHAPES = ("ten_fields", "two_ids", "multi_valued", "few_of_many")
+CASES = [
+    Case("ffm", 4, "click_log", 1.5),
+    Case("ffm", 16, "click_log", 1.1),
+    *(Case("fm", k, "click_log", 1.5) for k in (4, 16, 64)),
+    *(Case("afm", 16, shape, 5) for shape in ("click_log", "ten_fields")),
+    *(Case(model, k, "click_log", 1) for model in ("ffm", "fm") for k in (5, 10)),
+    *(Case(model, k, shape, 1) for model, k in (("ffm", 4), ("fm", 16)) for shape in OTHER_SHAPES),
+    *(Case(m, k, "click_log", 1, "predict") for m, k in (("ffm", 4), ("fm", 16), ("afm", 16))),
+]
+OUT_OF_THE_RACE = 2  # a peer this many times slower than another, in a trial, is not run in full
+
+
+class Bench:
+    """A folder of generated data, and how much to measure."""
+
+    def __init__(self, folder: Path, n_rows: int, repeats: int) -> None:
+        self.folder, self.n_rows, self.repeats = folder, n_rows, repeats
+        self.facts: dict[str, dict[str, float]] = {}
+
+    def data(self, shape: str, share: float = 1.0) -> str:
+        """The name of a data set, which is written on first use."""
+        n_rows = round(self.n_rows * share)
+        name = f"{shape}-{n_rows}"
+        if name not in self.facts:
+            done = call("generate", self.folder, name, shape, n_rows, shape == "click_log")
+            self.facts[name] = done.answer() | {"rows": n_rows}
+        return name
+
+
+def label(case: Case) -> str:
+    return f"{case.model.upper()} {case.work}, k={case.k}, {case.shape.replace('_', ' ')}"
+
+
+def race(bench: Bench, case: Case) -> tuple[list[float], list[str]]:
+    """The ratio in each round, and the case's line of the table."""
+    peers = peers_for(case.model)
+    if "modern-fm" in peers and len(peers) > 1:
+        small = bench.data(case.shape, 0.05)
+        trial = {
+            name: peer(bench.folder, small, case._replace(work="epoch"), 1)[0]
+            for name, peer in peers.items()
+        }
+        if case.work == "epoch" and trial["modern-fm"] > OUT_OF_THE_RACE * min(trial.values()):
+            del peers["modern-fm"]
+    # DeepCTR needs minutes for an epoch of the whole click log.
+    name = bench.data(case.shape, 0.2 if (case.model, case.shape) == ("afm", "click_log") else 1)
+    contenders = {"handfm": in_python("ours"), **peers}
+    rounds = [
+        {who: measure(contender, bench.folder, name, case) for who, contender in contenders.items()}
+        for _ in range(bench.repeats)
+    ]
+
+    def typical(who: str, what: str) -> float:
+        return median(results[who].get(what, 0) for results in rounds)
+
+    ours = typical("handfm", "seconds")
+    fastest = min(peers, key=lambda who: typical(who, "seconds"), default=None)
+    ratios = [r[fastest]["seconds"] / r["handfm"]["seconds"] for r in rounds] if fastest else []
+    sides = ["handfm", fastest] if fastest else ["handfm"]
+    return ratios, [
+        label(case),
+        f"{ours:.2f}",
+        f"{spread(ratios, '.1f', '×')} {fastest}" if fastest else "no peer",
+        f"{case.target:g}×",
+        " / ".join(f"{typical(who, 'loss'):.3f}" for who in sides) if case.work == "epoch" else "",
+        " / ".join(f"{typical(who, 'megabytes'):.0f}" for who in sides),
+        share_of_limit(bench, name, case, ours),
+    ]
+
+
+@cache
+def limits(folder: Path) -> dict[str, float]:
+    return call("machine", folder).answer()
+
+
+def share_of_limit(bench: Bench, name: str, case: Case, seconds: float) -> str:
+    """Parameter bytes moved against the bandwidth, or AFM's matrix products against sgemm."""
+    facts, trains = bench.facts[name], case.work == "epoch"
+    n, per_second = facts["entries"], facts["rows"] / seconds / 1e9
+    if case.model == "afm":
+        rate = per_second * n * (n - 1) / 2 * 2 * case.k * 16 * (3 if trains else 1)
+        return f"{rate / limits(bench.folder)['sgemm']:.0%} of sgemm"
+    numbers = n * (case.k * (min(n, facts["fields"]) if case.model == "ffm" else 1) + 1)
+    rate = per_second * numbers * 4 * (4 if trains else 1)  # θ and G, each read and written
+    return f"{rate / limits(bench.folder)['bandwidth']:.0%}"
+
+
+def draw(ratios: dict[Case, list[float]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 0.27 * len(ratios) + 1), layout="constrained")
+    ax, colours = figure.subplots(), {"fm": "#0072b2", "ffm": "#d55e00", "afm": "#009e73"}
+    for position, (case, values) in enumerate(ratios.items()):
+        ax.plot([min(values), max(values)], [position] * 2, color=colours[case.model])
+        ax.plot(median(values), position, "o", color=colours[case.model])
+        ax.plot(case.target, position, "|", color="black", markersize=9)
+    ax.axvline(1, color="grey", linewidth=0.8)
+    ax.set_xscale("log")
+    ax.set_xticks([1, 2, 3, 5, 10, 20], ["1×", "2×", "3×", "5×", "10×", "20×"])
+    ax.set_yticks(range(len(ratios)), map(label, ratios), fontsize=9)
+    ax.minorticks_off()
+    ax.invert_yaxis()
+    ax.grid(alpha=0.25)
+    ax.set_xlabel("Speed against the fastest peer: median, range, and target ( | )")
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", nargs="+", default=[""], help="the lines whose names hold these")
+    parser.add_argument("--rows", type=int, default=300_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--chart", type=Path)
+    options = parser.parse_args()
+
+    def is_wanted(name: str) -> bool:
+        return any(word in name for word in options.only)
+
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), options.rows, options.repeats)
+        machine = limits(bench.folder)
+        print(f"One core: {machine['bandwidth']:.0f} GB/s, sgemm {machine['sgemm']:.0f} GFLOP/s\n")
+        ratios = {}
+
+        def lines():
+            for case in CASES:
+                if is_wanted(label(case)):
+                    ratios[case], line = race(bench, case)
+                    yield line
+
+        header = "Work", "Seconds", "Against the fastest peer", "Target", "Log loss", "MB", "Limit"
+        print_table(header, lines())
+        parts = (part for part in overheads.PARTS if is_wanted(part.__name__))
+        print_table(
+            ("Work", "Measured", "Target"), (line for part in parts for line in part(bench))
+        )
+    if options.chart:
+        draw({case: values for case, values in ratios.items() if values}, options.chart)
+
+
+if __name__ == "__main__":
+    main()
