@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -201,6 +202,7 @@ def test_a_late_error_leaves_no_half_result_and_names_the_right_file(sh):
         (f"{TRAIN} --optimizer sgd --learning-rate 1e6", "lower --learning-rate"),
         (f"{TRAIN} --epoch 3", "unrecognized arguments"),
         (f"{TRAIN} -o x.npz --resume m.npz --model afm", "has --model fm"),
+        (f"{TRAIN} -o x.npz --resume m.npz -k 1", "start again without --resume"),
         (f"{TRAIN} -o x.npz --resume m.npz --drop city", "its own encoding"),
         ("predict sales.csv m.npz", "MODEL comes before DATA"),
         ("predict m.npz rows.svm", "reads as the format 'libsvm'"),
@@ -246,6 +248,26 @@ def test_a_short_file_reads_missing_numbers_as_training_did(sh, cell):
     assert sh("predict m.npz one.csv").numbers() == pytest.approx(expected[:, 1], rel=1e-12)
 
 
+def test_categories_in_another_spelling_match_or_get_a_warning(sh):
+    table, bought, _, _ = sales()
+    days = np.arange(300) % 5 + 13
+    table |= {"day": [f"2024-03-{day}" for day in days], "bought": bought}
+    write_csv("sales.csv", table)
+    sh(TRAIN)
+    clean = sh("predict m.npz sales.csv")
+    write_csv("t.csv", table | {"city": [unicodedata.normalize("NFD", c) for c in table["city"]]})
+    assert sh("predict m.npz t.csv") == clean and clean.err == ""
+    write_csv("t.csv", table | {"day": [f"{day}/03/2024" for day in days]})
+    for line in (
+        "predict m.npz",
+        "evaluate m.npz",
+        "convert --vocabulary m.npz",
+        f"{TRAIN} --valid",
+    ):
+        (warning,) = sh(line, "t.csv").err.splitlines()
+        assert "'day'" in warning and "'13/03/2024'" in warning and "'2024-03-13'" in warning
+
+
 def test_tags_between_commas_are_not_decimals(sh):
     Path("t.csv").write_text("genres;y\n1,2;0\n2,3;1\n1,3;1\n3;0\n")
     sh(f"train t.csv --target y --kind genres=tags --tag-separator , {QUICK} -o m.npz")
@@ -271,7 +293,8 @@ def test_explained_terms_add_up_to_the_score(sh, family):
     rows = sh("explain m.npz sales.csv --rows 3 --top 4 --chunk-rows 2").out.split("\n\n")
     for number, (text, score) in enumerate(zip(rows, scores[:3], strict=True), 1):
         heading, *terms = text.splitlines()
-        assert heading.startswith(f"row {number}: score {score:.3f}"[:-1]) and len(terms) == 6
+        assert heading.startswith(f"row {number}: score ") and len(terms) == 6
+        assert float(heading.split()[3].rstrip(",")) == pytest.approx(score, abs=1e-4)
         assert sum(float(term.split()[0]) for term in terms) == pytest.approx(score, abs=1e-3)
     strongest = sh("explain m.npz sales.csv --by-field").out.splitlines()[1].split()[0]
     strength = handfm.load("m.npz").explain(sales()[0]).field_strength()
@@ -315,6 +338,14 @@ def test_stdin_and_a_closed_pipe(sh):
     done = subprocess.run(command, input=data, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_closed_stdout_is_no_crash(sh, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", None)
+        sh(TRAIN)
+        sys.stdout.close()
+    assert len(handfm.load("m.npz").history_) == 3
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")

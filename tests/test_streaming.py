@@ -59,7 +59,7 @@ def test_so_it_is_with_a_validation_file_and_when_training_goes_on(sh, name):
     sh(f"{line} -o streamed.npz {STREAM}")
     assert_same("whole.npz", "streamed.npz", 1e-5)
     with open(name, "a") as file:
-        file.write("Paris,3,20,yes,1,1\n" if name == "all.csv" else "1 0:2:1 1:40:1\n")
+        file.write("Paris,3,20,yes,1,1\n" * 20 if name == "all.csv" else "1 0:2:1 1:40:1\n")
     sh(f"{line} --resume whole.npz -o more.npz")
     sh(f"{line} --resume whole.npz -o more_streamed.npz {STREAM}")
     assert_same("more.npz", "more_streamed.npz", 1e-5)

@@ -19,6 +19,8 @@ FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if sys.stdout is None:  # the caller has closed it
+        sys.stdout = io.TextIOWrapper(io.FileIO(os.devnull, "w"))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may have no λ or ×
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

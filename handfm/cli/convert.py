@@ -60,6 +60,7 @@ def run(args: argparse.Namespace) -> None:
                 "the like as they were, or leave them out."
             )
         file = inputs.for_encoder(file, vocabulary.encoder)
+        inputs.warn_of_strange_columns(file, vocabulary.encoder)
         if file.target is None and vocabulary.target is not None:
             columns = file.columns()
             with suppress(ValueError):  # a test file may come without its labels

@@ -150,6 +150,8 @@ def in_flags(message: str) -> str:
         return f"{flag(name)} {value.strip(chr(39))}" if value else flag(name)
 
     message = re.sub(r"Encoder\(kinds=\{(.*): '(\w+)'\}\)", r"--kind \1=\2", message)
+    message = message.replace("with fit and warm_start=False", "without --resume")
+    message = message.replace(" or None, got ", ", got ")
     message = re.sub(r"use read_(libsvm|libffm)", r"give --format \1", message)
     # A name between quotes, or in a path, is the user's own.
     setting = r"(?<![^ (])([a-z0-9_]+)(?:(=)('\w+'|[\w.+-]*\w)?|(?=[,.)]?(?: (?!line \d)|$)))"

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
+import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,14 +13,17 @@ from typing import Any
 from handfm.cli import flags
 from handfm.data import values
 from handfm.data.cells import MISSING_NUMBER
+from handfm.data.columns import Categorical
 from handfm.data.encoder import Encoder
 from handfm.data.files import FilePath
+from handfm.data.tables import match
 from handfm.estimators.libffm_model import NotLibffmError, load_libffm_model
 from handfm.estimators.saving import load
 from handfm.estimators.settings import check_settings
 from handfm.estimators.streaming import CHUNK_ROWS, FORMATS, DataFile, find_format
 
 ZIP_MAGIC = b"PK\x03\x04"  # how an .npz file starts
+_SAMPLE_ROWS = 1000
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +59,9 @@ def model_and_data(args: argparse.Namespace) -> tuple[Any, DataFile]:
     """What `add_model_and_data` asked for."""
     model = read_model(args, args.model)
     check_settings(model.set_params(**flags.given_settings(args, type(model))), model._loss)
-    return model, for_model(data_file(args, args.data), model)
+    file = for_model(data_file(args, args.data), model)
+    warn_of_strange_columns(file, model.encoder_)
+    return model, file
 
 
 def read_model(args: argparse.Namespace, name: str) -> Any:
@@ -131,6 +137,27 @@ def for_encoder(file: DataFile, encoder: Encoder | None) -> DataFile:
             elif words and (words == seen or MISSING_NUMBER & {word.lower() for word in words}):
                 known[column.name] = False
     return replace(file, holds_numbers=known)
+
+
+def warn_of_strange_columns(file: DataFile, encoder: Encoder | None) -> None:
+    """One new category is normal. A column of nothing else may be dates in another style."""
+    if encoder is None:
+        return
+    table = next(replace(file, target=None, weight=None).chunks(_SAMPLE_ROWS)).X
+    for column in encoder._columns:
+        if not (type(column) is Categorical and column.features):
+            continue
+        with file.blamed():
+            cells = table[match(column.name, table, encoder.kinds_)]
+        found = [text for text in map(values.category, cells) if text is not None]
+        if found and not any(text in column.features or text in column.rare for text in found):
+            warnings.warn(
+                f"{file.path}: the column {column.name!r} starts with values that training never "
+                f"saw, such as {values.shown(found[0])}, which are read as <other>. Training had "
+                f"values such as {values.shown(next(iter(column.features)))}: check that both "
+                "files write them alike.",
+                stacklevel=1,
+            )
 
 
 def with_target(file: DataFile, saved_name: str | None) -> DataFile:

@@ -152,7 +152,9 @@ def _valid_file(args: argparse.Namespace, file: DataFile) -> DataFile:
 
 
 def _eval_set(file: DataFile, encoder: Encoder | None, classes: Array | None) -> tuple[Any, Any]:
-    whole = inputs.for_encoder(file, encoder).read()
+    file = inputs.for_encoder(file, encoder)
+    inputs.warn_of_strange_columns(file, encoder)
+    whole = file.read()
     if encoder is not None:
         with file.blamed():  # so that a bad cell is traced to this file, and not to DATA
             encoder.transform(whole.X)

@@ -5,6 +5,7 @@ Each function raises ValueError with the problem and its cure. The caller adds t
 
 import math
 import re
+import unicodedata
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from numbers import Real
@@ -121,6 +122,7 @@ def shown(value: Any) -> str:
 def _text_category(text: str) -> str | None:
     if text in _MISSING_TEXT:
         return None
+    text = unicodedata.normalize("NFC", text)  # é is one character, or on a Mac often two
     if text[0] not in "0123456789+-.":
         return _BOOLEANS.get(text.lower(), text)
     if whole := _WHOLE.fullmatch(text):
