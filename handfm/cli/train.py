@@ -78,7 +78,9 @@ def run(args: argparse.Namespace) -> None:
         model.verbose = not args.quiet
 
     callbacks = [lambda *_: save(args.checkpoint, True)] if args.checkpoint else []
-    model.set_params(encoder=encoder, warm_start=args.resume is not None, verbose=not args.quiet)
+    model.set_params(warm_start=args.resume is not None, verbose=not args.quiet)
+    if args.resume is None:  # a resumed model keeps its setting, so that it can add categories
+        model.encoder = encoder
     try:
         with file.blamed():
             if args.stream:
