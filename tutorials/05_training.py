@@ -12,6 +12,7 @@ import numpy as np
 
 from handfm import FMRegressor, Rows, plots
 from handfm._course import begin, exercise, expect, figure, finish, show_figure, show_source
+from handfm.estimators import defaults
 from handfm.metrics import rmse
 from handfm.reference import Batch, dense_gradients, fm, losses, optimizers, pad
 from handfm.reference.training import Rule, train_row
@@ -290,9 +291,9 @@ for l2, model in by_l2.items():
 # \lambda_j = \frac{\text{prior}}{\text{count}[j]}
 # $$
 #
-# This is what `l2_linear="auto"` and `l2_factors="auto"` do, and why `Rule` has a $\lambda$ for
-# each feature. A number in their place gives one $\lambda$ to all. We check the algebra by adding
-# up the penalty's gradient over an epoch's entries.
+# This is what `l2_linear="auto"` does, and why `Rule` has a $\lambda$ for each feature. A number in
+# its place gives one $\lambda$ to all. We check the algebra by adding up the penalty's gradient
+# over an epoch's entries.
 
 # %%
 prior, V, j = 2.0, unchecked.factors_, train.indices
@@ -512,6 +513,54 @@ print("Minutes, with the unit:", with_unit)
 # training is exactly as in hours. For AdaGrad and Adam, the estimators choose the units from the
 # size of each feature's values and the spread of the target. Their `"sgd"` keeps every unit at 1,
 # so it is just OPT.2.
+#
+# ## A penalty that needs no search
+#
+# We found a good $\lambda$ by trying six. Can we work one out instead? Over an epoch, the gradient
+# for a feature's vector is a sum with a term for each of its rows. If the rows hold a real pattern,
+# the terms point the same way, and the sum grows as $\text{count}[j]$. If they hold only noise, the
+# terms partly cancel, and the sum grows as $\sqrt{\text{count}[j]}$, like a sum of coin tosses:
+
+# %%
+print("tosses   typical size of their sum   square root")
+for tosses in (25, 400, 6400):
+    size = np.random.default_rng(1).choice([-1, 1], (1000, tosses)).sum(axis=1).std()
+    assert abs(size / np.sqrt(tosses) - 1) < 0.1
+    print(f"{tosses:6} {size:27.1f} {np.sqrt(tosses):13.1f}")
+
+# %% [markdown]
+# So a total penalty that also grows as the square root is as strong as the noise, for rare and
+# common features alike, while any real pattern outgrows it. Two more factors set the noise's size.
+# Each toss is as large as a typical error, which we call the **noise**. And a row with several
+# **partners** for the feature tosses a coin for each. Put a number, the **strength**, in front:
+#
+# $$
+# \begin{aligned}
+# \text{count}[j] \lambda_j
+#   &= \text{strength} \cdot \text{noise} \cdot \sqrt{\text{partners} \cdot \text{count}[j]} \\
+# \lambda_j &= \text{strength} \cdot \text{noise} \cdot \sqrt{\text{partners} / \text{count}[j]}
+#   && \text{divide by the count}
+# \end{aligned}
+# $$
+#
+# That is `l2_factors="auto"`. The strength starts above 1, where the model is nearly linear, and
+# falls a little in each epoch. The clearest patterns come in first, and early stopping ends the run
+# when noise starts to follow. One run does the work of a search.
+
+# %%
+show_source(defaults.factor_l2)
+
+automatic = FMRegressor(random_state=0).fit(train, y_train, eval_set=(valid, y_valid))
+automatic_error = rmse(y_valid, automatic.predict(valid))
+
+assert automatic_error < 0.85 * np.std(y_valid)
+print(f"Validation RMSE with no setting chosen: {automatic_error:.3f}")
+print(f"With the best of the six λ, and the true k: {final[best_l2]:.3f}")
+
+# %% [markdown]
+# The rule knows nothing of this world, so a search can still beat it, most of all when the noise is
+# small. It is a safe first fit. The manual's [tuning page](../docs/tuning.md) lists the other
+# defaults.
 #
 # ## The test rows, at last
 #

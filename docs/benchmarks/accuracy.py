@@ -23,7 +23,13 @@ from handfm.estimators.defaults import ATTENTION_UNITS
 SEEDS = (0, 1, 2)
 MODELS = ("FM", "FFM", "AFM")
 FRAPPE = {
-    "FM": {"learning_rate": 0.4, "l2_factors": 2e-3},
+    "FM": {
+        "learning_rate": 0.4,
+        "l2_factors": 4e-3,
+        "l2_linear": 0,
+        "init_std": 0.01,
+        "fit_intercept": False,
+    },
     "FFM": {"learning_rate": 0.2, "l2_factors": 2e-3},
     "AFM": {"learning_rate": 0.2, "l2_factors": 3e-3},
 }

@@ -19,6 +19,16 @@ def compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(**_OPTIONS)(function)
 
 
+def entry_point(kernel: Any, args: tuple[Any, ...]) -> Callable[..., Any]:
+    """The machine code for these arguments' types. Calling it skips working them out again."""
+    types = tuple(map(numba.typeof, args))
+    kernel.compile(types)
+    if types not in kernel.overloads:  # two processes wrote to the cache at once, and mixed it up
+        kernel.recompile()
+        kernel.compile(types)
+    return kernel.overloads[types].entry_point
+
+
 def inlined(function: Callable[..., Any]) -> Any:
     """A part of a compiled function. It is pasted into its callers, so a call costs nothing."""
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)

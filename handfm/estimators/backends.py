@@ -62,7 +62,7 @@ def scores(weights: Weights, rows: Rows, backend: str, n_jobs: int = 1) -> Array
 
 
 def batches(weights: Weights, rows: Rows) -> Iterator[tuple[Array, reference.Batch]]:
-    """Small batches for the reference, each with its row numbers. A batch's rows are equally long."""
+    """Small batches of equally long rows for the reference, each with its row numbers."""
     lengths = np.diff(rows.indptr)
     for length in np.unique(lengths):
         numbers = np.flatnonzero(lengths == length)

@@ -17,10 +17,10 @@ from handfm.reference.training import Rule
 LEARNING_RATES = {"sgd": 0.01, "adagrad": 0.1, "adam": 0.002}
 ACCUMULATOR = 1.0  # AdaGrad's G starts here, so a feature's first few rows move it gently
 INIT_STD = 0.03
-LINEAR_PRIOR = 5.0
+LINEAR_PRIOR = 3.0
 FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1
-SAFE_EPOCHS = 5  # the strength stays above 1 for this long
-TOLL = 1.5  # in log loss, summed over the validation rows
+SAFE_EPOCH = 5  # the last whose strength is above 1
+EARLY_TOLL, LATE_TOLL = 4.0, 1.5  # in log loss, summed over the validation rows
 USUAL_ROW = 20  # entries; V's steps are larger in shorter rows and smaller in longer ones
 LONG_ROW = 100  # entries; past this, a step over all of them would overshoot
 USUAL_COUNT = 30  # rows; a commoner w arrives early, and smaller steps keep it from wandering
@@ -56,10 +56,11 @@ def factor_l2(counts: Array, partners: float, noise: float, epochs_done: int) ->
 def toll(epoch: int, n_valid: int) -> float:
     """How much better, in log loss a row, an epoch must be to count as the best.
 
-    A hundred validation rows will by luck prefer some late epoch, whose weak penalty has let
-    noise in. So an epoch past the safe ones must earn its place. With many rows this is nothing.
+    A hundred validation rows will by luck prefer a first epoch, where w is half learnt, or a
+    late one, whose weak penalty has let noise in. So any epoch but the safe one must earn its
+    place. With many rows the margin is nothing.
     """
-    return TOLL * min(max(epoch / SAFE_EPOCHS - 1, 0), 1) / n_valid
+    return float(np.interp(epoch / SAFE_EPOCH, [0, 1, 2], [EARLY_TOLL, 0, LATE_TOLL])) / n_valid
 
 
 def target_unit(weights: Weights, settings: Any) -> float:

@@ -1,9 +1,10 @@
 """The six estimators: three models, each as a classifier and as a regressor."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from handfm.estimators.base import Estimator, Parameter
-from handfm.estimators.settings import PARAMETERS, settings_class
+from handfm.estimators.settings import PARAMETERS
 from handfm.estimators.tasks import CLASS_WEIGHT, Classifier, Regressor
 
 _FIELDS = """
@@ -28,7 +29,7 @@ class _FM(Estimator):
         return "fm"
 
 
-@settings_class
+@dataclass(kw_only=True, eq=False, repr=False)
 class _FFM(Estimator):
     n_factors: int = 8  # each vector has only one field to describe
     fields: Sequence[int | str] | None = None
@@ -37,7 +38,7 @@ class _FFM(Estimator):
         return "ffm"
 
 
-@settings_class
+@dataclass(kw_only=True, eq=False, repr=False)
 class _AFM(Estimator):
     attention_size: int = 16
     l2_attention: float = 0.0
@@ -54,32 +55,32 @@ class _AFM(Estimator):
         return "afm" if self.use_attention else "fm"
 
 
-@settings_class
+@dataclass(kw_only=True, eq=False, repr=False)
 class FMClassifier(_FM, Classifier):
     __doc__ = f"A factorization machine for two classes.\n{PARAMETERS}{CLASS_WEIGHT}"
 
 
-@settings_class
+@dataclass(kw_only=True, eq=False, repr=False)
 class FMRegressor(_FM, Regressor):
     __doc__ = f"A factorization machine for a real target.\n{PARAMETERS}"
 
 
-@settings_class
+@dataclass(kw_only=True, eq=False, repr=False)
 class FFMClassifier(_FFM, Classifier):
     __doc__ = f"A field-aware FM for two classes.\n{PARAMETERS}{CLASS_WEIGHT}{_FIELDS}"
 
 
-@settings_class
+@dataclass(kw_only=True, eq=False, repr=False)
 class FFMRegressor(_FFM, Regressor):
     __doc__ = f"A field-aware FM for a real target.\n{PARAMETERS}{_FIELDS}"
 
 
-@settings_class
+@dataclass(kw_only=True, eq=False, repr=False)
 class AFMClassifier(_AFM, Classifier):
     __doc__ = f"An attentional FM for two classes.\n{PARAMETERS}{CLASS_WEIGHT}{_ATTENTION}"
 
 
-@settings_class
+@dataclass(kw_only=True, eq=False, repr=False)
 class AFMRegressor(_AFM, Regressor):
     __doc__ = f"An attentional FM for a real target.\n{PARAMETERS}{_ATTENTION}"
 

@@ -14,8 +14,6 @@ from handfm.data.settings_mixin import Configurable
 MAX_FACTORS = 512  # of n_factors and attention_size: a whole vector is compiled as one value
 METRICS = {"logistic": ("log_loss", "auc", "accuracy"), "squared": ("rmse", "mae")}
 
-settings_class = dataclass(kw_only=True, eq=False, repr=False)
-
 PARAMETERS = """
     Parameters
     ----------
@@ -62,7 +60,7 @@ PARAMETERS = """
         Report progress on stderr."""
 
 
-@settings_class
+@dataclass(kw_only=True, eq=False, repr=False)
 class Settings(Configurable):
     """What all six estimators take."""
 

@@ -1,6 +1,7 @@
 """What a classifier and a regressor each add: their targets and their predictions."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +11,6 @@ from handfm.data.rows import Array
 from handfm.estimators import targets
 from handfm.estimators.backends import Examples
 from handfm.estimators.base import Estimator
-from handfm.estimators.settings import settings_class
 
 SomeClassifier = TypeVar("SomeClassifier", bound="Classifier")
 SomeRegressor = TypeVar("SomeRegressor", bound="Regressor")
@@ -21,7 +21,7 @@ CLASS_WEIGHT = """
 _BOTH_SIGNS = np.array([-1.0, 1.0])
 
 
-@settings_class
+@dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(Estimator):
     """Two classes, by the logistic loss."""
 

@@ -102,10 +102,10 @@ class Training:
 
     def loss_limit(self) -> float:
         """The mean loss past which a run from here has diverged."""
-        sample = next(iter(self.chunks))
-        scores = self._scores(sample.rows[:256])
-        with np.errstate(all="ignore"):
-            at_start = getattr(reference.losses, self.loss)(scores, sample.y[:256])[0].mean()
+        rows, y, _ = next(iter(self.chunks))
+        scores, y = self._scores(rows[:256]), y[:256]
+        with np.errstate(all="ignore"):  # either loss is within 1 of this, or below it
+            at_start = np.mean((scores - y) ** 2 if self.loss == "squared" else np.abs(scores))
         # The sample may miss an outlier, which the loss of a constant score does not.
         offset = self.survey.mean - float(self.weights.params["w0"])
         constant = self.survey.variance + offset * offset if self.loss == "squared" else 0.0

@@ -14,7 +14,7 @@ from handfm.data.rows import Array
 from handfm.kernels import linear
 from handfm.kernels.batch import Csr, Row, Samples, look_ahead, row_at
 from handfm.kernels.losses import weighted_loss
-from handfm.kernels.optimizers import Block, Optimizer, advance, descend, send_for
+from handfm.kernels.optimizers import Optimizer, advance, descend, send_for
 from handfm.kernels.primitives import Vectors, prefetch, total, where_positive, width, zero
 
 

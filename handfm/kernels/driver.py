@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
+from handfm.data.jit import entry_point
 from handfm.data.layout import aligned_copy, as_lines
 from handfm.data.rows import Array, Rows
 from handfm.kernels import afm, ffm, fm, losses, optimizers
@@ -36,7 +36,7 @@ class Predictor:
             work = self._kernel.workspace(self._params, SHORT_ROW)
         args = _csr(rows, start), self._views, work, scores
         if self._predict is None:  # the types never change, and finding them takes longest
-            self._predict = self._kernel.predict.compile(tuple(map(numba.typeof, args)))
+            self._predict = entry_point(self._kernel.predict, args)
         self._predict(*args)
         if is_short:
             self._idle.append(work)
@@ -95,7 +95,7 @@ class Trainer:
             samples = Samples(_csr(rows), y, weight, self._loss, order[part], Vectors(masks[part]))
             calls.append((samples, self._blocks(copy), optimizer, self._workspaces[thread]))
         if self._train is None:
-            self._train = MODELS[self._model].train.compile(tuple(map(numba.typeof, calls[0])))
+            self._train = entry_point(MODELS[self._model].train, calls[0])
         summed_loss = sum(in_parallel(lambda args: self._train(*args), calls, threads))
 
         for name in shared:

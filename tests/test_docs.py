@@ -1,0 +1,39 @@
+"""Every `python` and `sh` block of the README and the manual runs, in order, in an empty folder."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("page", "language"),
+    [(page, kind) for page in PAGES for kind in ("python", "sh") if blocks(page, kind)],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_the_snippets_run(page, language, tmp_path):
+    script = tmp_path / "snippets"
+    script.write_text("\n".join(blocks(page, language)), encoding="utf-8")
+    command = [sys.executable] if language == "python" else ["bash", "-e"]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "MPLBACKEND": "Agg"}
+    done = subprocess.run(
+        [*command, script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/benchmarks/*.md")], ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
