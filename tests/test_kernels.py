@@ -5,7 +5,7 @@ import pytest
 import strategies
 from hypothesis import given, settings
 
-from handfm import Rows, reference
+from handfm import Rows, datasets, reference
 from handfm.estimators import backends
 from handfm.estimators.models import ESTIMATORS
 from handfm.estimators.weights import Weights
@@ -84,6 +84,22 @@ def test_ffm_runs_of_any_length_keep_their_padding_out_of_the_model(n_fields, k)
         for backend in ("numba", "numpy")
     )
     assert_same_parameters(compiled, plain, 1e-4)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "adam"])
+@pytest.mark.parametrize("threads", [2, 5])
+def test_threads_with_their_own_copies_learn_what_one_thread_does(model, optimizer, threads):
+    common, y, _ = datasets.make_fm(12_000, n_fields=3, task="regression", random_state=0)
+    rare = 30 + np.random.default_rng(0).integers(1_000, size=(len(y), 1))
+    j = np.hstack([common.indices.reshape(-1, 3), rare]).ravel()
+    rows = Rows(np.arange(len(y) + 1) * 4, j, np.ones(len(j)), np.tile(np.arange(4), len(y)))
+    options = {"optimizer": optimizer, "max_epochs": 15, "early_stopping": False, "random_state": 0}
+    one, many = (
+        ESTIMATORS[model, "regression"](n_jobs=n, **options).fit(rows, y) for n in (1, threads)
+    )
+    assert many.score(rows, y) > max(one.score(rows, y) - 0.05, 0.8)
+    assert np.all(many.coef_[np.unique(j)] != 0)  # no feature was left behind in a copy
 
 
 @pytest.mark.parametrize("model", MODELS)

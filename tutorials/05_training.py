@@ -555,7 +555,7 @@ automatic_error = rmse(y_valid, automatic.predict(valid))
 
 assert automatic_error < 0.85 * np.std(y_valid)
 print(f"Validation RMSE with no setting chosen: {automatic_error:.3f}")
-print(f"With the best of the six λ, and the true k: {final[best_l2]:.3f}")
+print(f"With plain SGD and the best of the six λ: {final[best_l2]:.3f}")
 
 # %% [markdown]
 # The rule knows nothing of this world, so a search can still beat it, most of all when the noise is

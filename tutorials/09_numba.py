@@ -424,7 +424,7 @@ def library(V, G, n):
     params, rule = model_and_rule(V, G)
     trainer = driver.Trainer("ffm", params, np.ones(D, bool), "adagrad", rule, "logistic", F)
     examples, order = (rows, y, np.ones(n_rows)), np.arange(n)
-    trainer.run(examples, order, None, 0, 1, lambda train, calls, _: [train(calls[0])])  # 1 thread
+    trainer.run(examples, order, masks=None, steps_done=0)
 
 
 measure("The library's kernel", library, copy=padded_copy)

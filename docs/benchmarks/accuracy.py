@@ -34,8 +34,8 @@ FRAPPE = {
     "AFM": {"learning_rate": 0.2, "l2_factors": 3e-3},
 }
 FRAPPE_256 = {
-    "FM": {"learning_rate": 0.1, "l2_factors": 3e-3},
-    "AFM": {"learning_rate": 0.1, "l2_factors": 5e-3},
+    "FM": {"learning_rate": 0.1, "l2_factors": 3e-3, "init_std": 0.01},
+    "AFM": {"learning_rate": 0.1, "l2_factors": 5e-3, "l2_linear": 0, "init_std": 0.02},
 }
 
 
@@ -152,7 +152,7 @@ def frappe256(folder: Path) -> None:
     train, valid, (X, y) = _frappe(folder)
 
     def line(model: str) -> list[str]:
-        settings = {"n_factors": 256, "init_std": 0.01, "patience": 2, "max_epochs": 20}
+        settings = {"n_factors": 256, "patience": 2, "max_epochs": 20}
         settings |= FRAPPE_256[model.split(",")[0]]
         fit = make(model, "Regressor", random_state=0, **settings).fit(*train, eval_set=valid)
         return [model, f"{metrics.rmse(y, np.clip(fit.predict(X), -1, 1)):.4f}", fit.best_epoch_]

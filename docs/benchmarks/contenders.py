@@ -22,6 +22,7 @@ class Case(NamedTuple):
     shape: str
     target: float  # the least ratio to the fastest peer
     work: str = "epoch"  # or "predict"
+    share: float = 1.0  # of the rows, where the peers would take many minutes on all
 
 
 # (folder, data name, case, threads) -> seconds for the case's work, and peak megabytes.
@@ -29,9 +30,9 @@ class Case(NamedTuple):
 Contender = Callable[[Path, str, Case, int], tuple[float, float]]
 
 
-def in_python(job: str) -> Contender:
+def in_python(job: str, epochs: int = EPOCHS) -> Contender:
     def contender(folder: Path, name: str, case: Case, threads: int) -> tuple[float, float]:
-        done = call(job, folder, name, case.model, case.k, EPOCHS, threads)
+        done = call(job, folder, name, case.model, case.k, epochs * (case.work == "epoch"), threads)
         return done.answer()[case.work], done.megabytes
 
     return contender

@@ -1,6 +1,7 @@
 """The work that the speed benchmark gives a process of its own: `jobs.py NAME JSON_ARGUMENTS`.
 
-Each job imports only what it uses, so that its peak memory is its own.
+Each job imports only what it uses, so that its peak memory is its own. A contender that is
+given 0 epochs times prediction instead.
 """
 
 import json
@@ -51,13 +52,15 @@ def ours(name: str, model: str, k: int, epochs: int, threads: int) -> dict[str, 
     """The whole public `fit`, start and checks included, once the kernels are loaded."""
     import handfm
 
-    X, y, X_test, _ = _load(name)
+    (X, y), (X_test, _) = (handfm.read_libffm(f"{name}.{part}") for part in ("train", "test"))
     tiny = handfm.Rows(X[:99].indptr, X[:99].fields, X[:99].values, X[:99].fields)
-    _estimator(model, n_factors=k, max_epochs=1).fit(tiny, y[:99]).predict(tiny)
-    estimator = _estimator(model, n_factors=k, max_epochs=epochs, n_jobs=threads)
+    _estimator(model, n_factors=k, max_epochs=1, n_jobs=threads).fit(tiny, y[:99]).predict(tiny)
+    estimator = _estimator(model, n_factors=k, max_epochs=epochs or 1, n_jobs=threads)
     fit = timed(estimator.fit, X, y)
+    if epochs == 0:
+        return {"predict": timed(estimator.predict_proba, X)}
     np.savetxt("predictions", estimator.predict_proba(X_test)[:, 1])
-    return {"epoch": fit / epochs, "predict": timed(estimator.predict_proba, X)}
+    return {"epoch": fit / epochs}
 
 
 def xlearn(name: str, model: str, k: int, epochs: int, threads: int, predict_on: str) -> None:
@@ -86,12 +89,15 @@ def modern_fm(name: str, model: str, k: int, epochs: int, threads: int) -> dict[
     fields[X.indices] = X.fields
     extra, X = {"field_ids": fields} if model == "ffm" else {}, X.tocsr()
     kind = getattr(modern_fm, f"{model.upper()}Classifier")
+    if epochs == 0:  # only prediction is wanted, and its speed does not depend on training
+        estimator = kind(n_factors=k, max_iter=1, n_jobs=threads).fit(X[:999], y[:999], **extra)
+        return {"predict": timed(estimator.predict_proba, X)}
     # Its start is left out, as the other peers' is, by taking away a fit of one epoch.
     start = timed(kind(n_factors=k, max_iter=1, n_jobs=threads).fit, X, y, **extra)
     estimator = kind(n_factors=k, max_iter=epochs, n_jobs=threads, random_state=0)
     fit = timed(estimator.fit, X, y, **extra)
     np.savetxt("predictions", estimator.predict_proba(X_test.tocsr())[:, 1])
-    return {"epoch": (fit - start) / (epochs - 1), "predict": timed(estimator.predict_proba, X)}
+    return {"epoch": (fit - start) / (epochs - 1)}
 
 
 def deepctr(name: str, model: str, k: int, epochs: int, threads: int) -> dict[str, float]:
@@ -119,13 +125,16 @@ def deepctr(name: str, model: str, k: int, epochs: int, threads: int) -> dict[st
         options = {"batch_size": batch_size, "epochs": epochs, "verbose": 0}
         return network, timed(network.fit, part(slice(n_rows)), y[:n_rows], **options)
 
-    trial = min(len(X), 8192)
-    fit(256, 256, 1)
-    batch_size = min((256, 512, 1024, 2048, 4096, 8192), key=lambda size: fit(trial, size, 1)[1])
-    network, seconds = fit(len(X), batch_size, epochs)
-    np.savetxt("predictions", network.predict(part(slice(len(X), None)), batch_size))
-    predict = timed(network.predict, part(slice(len(X))), batch_size)
-    return {"epoch": seconds / epochs, "predict": predict}
+    network, _ = fit(256, 256, 1)  # and PyTorch is now warm
+    sizes = 256, 1024, 4096, 8192
+    if epochs == 0:
+        return {"predict": min(timed(network.predict, part(slice(len(X))), size) for size in sizes)}
+    remembered = Path(f"{name}.batch_size")
+    if not remembered.exists():
+        remembered.write_text(str(min(sizes, key=lambda size: fit(8192, size, 1)[1])))
+    network, seconds = fit(len(X), int(remembered.read_text()), epochs)
+    np.savetxt("predictions", network.predict(part(slice(len(X), None)), 256))
+    return {"epoch": seconds / epochs}
 
 
 def machine() -> dict[str, float]:

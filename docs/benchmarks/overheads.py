@@ -1,5 +1,6 @@
 """The speed benchmark's second table: all that is not one thread's epoch or batch."""
 
+import re
 import shutil
 import sys
 import tempfile
@@ -28,8 +29,9 @@ def parsing(bench: Any) -> Lines:
     name, ratios = bench.data("click_log"), {"libffm": [], "libsvm": []}
     for _ in range(bench.repeats):
         _forget_parsing(bench)
-        done = run(["ffm-train", "-t", 0, "-k", 1, f"{name}.train", "model"], bench.folder)
-        theirs = done.when("Convert text") - done.when("First check")
+        done = run(["ffm-train", "-t", 1, "-k", 1, f"{name}.train", "model"], bench.folder)
+        said = "".join(line for _, line in done.lines)
+        theirs = float(re.findall(r"Convert text .*\(([\d.]+) seconds", said)[0])
         for form, path in (("libffm", f"{name}.train"), ("libsvm", f"{name}.libsvm")):
             ratios[form].append(theirs / call("parse", bench.folder, path, f"read_{form}").answer())
     for form, values in ratios.items():
@@ -61,8 +63,8 @@ def whole_process(bench: Any) -> Lines:
 
 
 def threads(bench: Any) -> Lines:
-    for model, k, share in (("ffm", 4, 1), ("fm", 16, 1), ("afm", 16, 0.2)):
-        job = in_python("ours"), bench.folder, bench.data("click_log", share)
+    for model, k, share in (("ffm", 4, 1), ("fm", 16, 1), ("afm", 16, 0.1)):
+        job = in_python("ours", epochs=6), bench.folder, bench.data("click_log", share)
         case = Case(model, k, "click_log", 1)
         pairs = [[measure(*job, case, n) for n in (1, 2)] for _ in range(bench.repeats)]
         ratios = [one["seconds"] / two["seconds"] for one, two in pairs]

@@ -6,6 +6,7 @@ Needs Linux or macOS, and a machine that is doing nothing else.
 """
 
 import argparse
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -20,12 +21,15 @@ CASES = [
     Case("ffm", 4, "click_log", 1.5),
     Case("ffm", 16, "click_log", 1.1),
     *(Case("fm", k, "click_log", 1.5) for k in (4, 16, 64)),
-    *(Case("afm", 16, shape, 5) for shape in ("click_log", "ten_fields")),
-    *(Case(model, k, "click_log", 1) for model in ("ffm", "fm") for k in (5, 10)),
+    Case("afm", 16, "click_log", 5, share=0.1),
+    Case("afm", 16, "ten_fields", 5, share=1 / 3),
+    *(Case("ffm", k, "click_log", 1, share=1 / 3) for k in (5, 10)),
+    *(Case("fm", k, "click_log", 1) for k in (5, 10)),
     *(Case(model, k, shape, 1) for model, k in (("ffm", 4), ("fm", 16)) for shape in OTHER_SHAPES),
-    *(Case(m, k, "click_log", 1, "predict") for m, k in (("ffm", 4), ("fm", 16), ("afm", 16))),
+    Case("ffm", 4, "click_log", 1, "predict", share=1 / 3),
+    Case("fm", 16, "click_log", 1, "predict"),
+    Case("afm", 16, "click_log", 1, "predict", share=0.1),
 ]
-OUT_OF_THE_RACE = 2  # a peer this many times slower than another, in a trial, is not run in full
 
 
 class Bench:
@@ -49,19 +53,24 @@ def label(case: Case) -> str:
     return f"{case.model.upper()} {case.work}, k={case.k}, {case.shape.replace('_', ' ')}"
 
 
+@cache
+def is_outclassed(bench: Bench, model: str) -> bool:
+    """Whether modern-fm trains so slowly, in a trial, that it would only make the run long."""
+    peers = peers_for(model)
+    if "modern-fm" not in peers or len(peers) == 1:
+        return False
+    job = bench.folder, bench.data("ten_fields"), Case(model, 4, "ten_fields", 1), 1
+    seconds = {name: peer(*job)[0] for name, peer in peers.items()}
+    print(f"{model.upper()} trial, seconds an epoch: {seconds}", file=sys.stderr)
+    return seconds["modern-fm"] > 2 * min(seconds.values())
+
+
 def race(bench: Bench, case: Case) -> tuple[list[float], list[str]]:
     """The ratio in each round, and the case's line of the table."""
     peers = peers_for(case.model)
-    if "modern-fm" in peers and len(peers) > 1:
-        small = bench.data(case.shape, 0.05)
-        trial = {
-            name: peer(bench.folder, small, case._replace(work="epoch"), 1)[0]
-            for name, peer in peers.items()
-        }
-        if case.work == "epoch" and trial["modern-fm"] > OUT_OF_THE_RACE * min(trial.values()):
-            del peers["modern-fm"]
-    # DeepCTR needs minutes for an epoch of the whole click log.
-    name = bench.data(case.shape, 0.2 if (case.model, case.shape) == ("afm", "click_log") else 1)
+    if case.work == "epoch" and is_outclassed(bench, case.model):
+        del peers["modern-fm"]
+    name = bench.data(case.shape, case.share)
     contenders = {"handfm": in_python("ours"), **peers}
     rounds = [
         {who: measure(contender, bench.folder, name, case) for who, contender in contenders.items()}
@@ -77,7 +86,7 @@ def race(bench: Bench, case: Case) -> tuple[list[float], list[str]]:
     sides = ["handfm", fastest] if fastest else ["handfm"]
     return ratios, [
         label(case),
-        f"{ours:.2f}",
+        f"{ours / bench.facts[name]['rows'] * 1e6:.2f}",
         f"{spread(ratios, '.1f', '×')} {fastest}" if fastest else "no peer",
         f"{case.target:g}×",
         " / ".join(f"{typical(who, 'loss'):.3f}" for who in sides) if case.work == "epoch" else "",
@@ -146,7 +155,7 @@ def main() -> None:
                     ratios[case], line = race(bench, case)
                     yield line
 
-        header = "Work", "Seconds", "Against the fastest peer", "Target", "Log loss", "MB", "Limit"
+        header = "Work", "µs a row", "Against the fastest peer", "Target", "Log loss", "MB", "Limit"
         print_table(header, lines())
         parts = (part for part in overheads.PARTS if is_wanted(part.__name__))
         print_table(

@@ -17,14 +17,19 @@ def padded(count: int) -> int:
     return -(-count // LANES) * LANES if count > LANES else 1 << max(count - 1, 0).bit_length()
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+def spare_rows(n_features: int) -> int:
+    """Hidden rows after the last feature, for `kernels.threads`. Unused, they take no memory."""
+    return min(4 * n_features + 4 * LANES, 2**14)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any, spare: int = 0) -> Array:
     """Zeros in which each `array[i]` is contiguous, aligned, and followed by hidden padding."""
     count, itemsize = math.prod(shape[1:]), np.dtype(dtype).itemsize
-    size = shape[0] * padded(count)
+    size = (shape[0] + spare) * padded(count)
     memory = np.zeros(size + 2 * CACHE_LINE // itemsize, dtype)
     skip = -memory.ctypes.data % CACHE_LINE // itemsize
     strides = [padded(count)] + [math.prod(shape[axis + 1 :]) for axis in range(1, len(shape))]
-    return np.ndarray(shape, dtype, memory.data, skip * itemsize, [s * itemsize for s in strides])
+    return np.ndarray(shape, dtype, memory, skip * itemsize, [s * itemsize for s in strides])
 
 
 def aligned_copy(array: Array) -> Array:
@@ -32,6 +37,14 @@ def aligned_copy(array: Array) -> Array:
     copy = aligned_zeros(array.shape, array.dtype)
     copy[...] = array
     return copy
+
+
+def with_spare_rows(array: Array) -> Array:
+    """An `aligned_zeros` array with its `spare_rows` showing. NumPy checks that they exist."""
+    memory: Any = array.base
+    shape = len(array) + spare_rows(len(array)), *array.shape[1:]
+    offset = array.ctypes.data - memory.ctypes.data
+    return np.ndarray(shape, array.dtype, memory, offset, array.strides)
 
 
 def fill_padding(array: Array, value: float) -> None:

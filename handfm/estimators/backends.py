@@ -85,13 +85,25 @@ def stepper(
         weights.model, weights.params, weights.paired, weights.optimizer, rule, loss, longest
     )
 
+    if (threads := min(_threads(n_jobs), len(examples.rows))) > 1:
+        entries = max(len(examples.rows.indices), 1)
+        slice_share = min(
+            slice_work(n_jobs) / work_of(weights, np.diff(examples.rows.indptr)).sum(), 1
+        )
+        counts = weights.counts * (slice_share * entries / max(weights.counts.sum(), 1))
+        trainer.use_threads(threads, counts)
+
     def steps(order: Array, masks: Array | None) -> float:
-        threads = min(_threads(n_jobs), len(order))
-        summed_loss = trainer.run(examples, order, masks, weights.steps, threads, _map)
+        summed_loss = trainer.run(examples, order, masks, weights.steps)
         weights.steps += len(order)
         return summed_loss
 
     return steps
+
+
+def slice_work(n_jobs: int) -> int:
+    """How much training is done between two chances to stop."""
+    return SLICE_WORK * _threads(n_jobs)
 
 
 def work_of(weights: Weights, n: Any) -> Any:

@@ -6,6 +6,7 @@ import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -136,8 +137,14 @@ class Schema:
                 "This FFM was fitted with a field for each entry, and X has no fields. Pass Rows "
                 "with fields, as read_libffm and Encoder make them."
             )
-        arrays = canonical(rows.indptr, rows.indices, rows.values, self.column_fields[rows.indices])
+        given = rows.indptr, rows.indices, rows.values, self.column_fields[rows.indices]
+        arrays = given if self._fields_rise else canonical(*given)
         return Rows._trusted(*arrays, self.n_features, self.n_fields)
+
+    @cached_property
+    def _fields_rise(self) -> bool:
+        """Whether a row that is sorted by column is then sorted by field as well."""
+        return self.column_fields is not None and bool(np.all(np.diff(self.column_fields) >= 0))
 
     def paired(self, linear_only: Any, rows: Rows) -> Array:
         """(features,) False for the features that `linear_only` keeps out of the pairs."""

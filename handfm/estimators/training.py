@@ -135,7 +135,7 @@ class Training:
             n = len(chunk.rows)
             order = order_rng.permutation(n) if settings.shuffle else np.arange(n)
             work = backends.work_of(weights, np.diff(chunk.rows.indptr))[order]
-            for part in backends.slices(work, backends.SLICE_WORK):
+            for part in backends.slices(work, backends.slice_work(settings.n_jobs)):
                 visits = order[part]
                 summed_loss += steps(visits, self._masks(weights, dropout_rng, len(visits)))
                 if not math.isfinite(summed_loss):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.layout import aligned_copy, aligned_zeros, fill_padding, padded
+from handfm.data.layout import aligned_zeros, fill_padding, padded, spare_rows
 from handfm.data.rows import Array
 from handfm.estimators.limits import require_memory
 from handfm.reference.batch import PER_FEATURE, Arrays
@@ -134,7 +134,9 @@ def shapes_of(model: str, n_features: int, n_fields: int, k: int, t: int) -> dic
 def require_room(shapes: dict[str, Any], dtype: Any, copies: int) -> None:
     """Refuse a model that can't be trained with this many arrays of V's size."""
     n_features, *vectors = shapes["V"]
-    numbers = n_features * ((padded(math.prod(vectors)) + 1) * copies + 12)
+    numbers = (n_features + spare_rows(n_features)) * (
+        (padded(math.prod(vectors)) + 1) * copies + 12
+    )
     sizes = " × ".join(f"{size:,}" for size in shapes["V"])
     require_memory(
         numbers * np.dtype(dtype).itemsize,
@@ -146,11 +148,15 @@ def require_room(shapes: dict[str, Any], dtype: Any, copies: int) -> None:
 
 def laid_out(name: str, array: Array) -> Array:
     """A copy of a block in the layout that the kernels rely on."""
-    return aligned_copy(array) if name in ("V", "W") else np.array(array, order="C")
+    copy = _zeros(name, array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 def _zeros(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
-    if name in ("V", "W"):
+    if name in PER_FEATURE:
+        return aligned_zeros(shape, dtype, spare_rows(shape[0]))
+    if name == "W":
         return aligned_zeros(shape, dtype)
     return np.zeros(shape, np.float64 if name == "w0" else dtype)
 

@@ -40,22 +40,23 @@ def row_at(rows: Csr, i: int) -> Row:
 
 @inlined
 def look_ahead(samples: Samples, visit: int) -> Row:
-    """Return the row of the next visit, and send for the two after it.
+    """Return the row that comes two visits on, and send for later ones.
 
     Shuffled rows lie anywhere in memory, and each fetch needs the one before it: where the
-    row starts, then its entries, then their parameters. So each is asked for a visit early.
+    row starts, then its entries, then their parameters. So each is asked for a few visits
+    before the next.
     """
     indptr, j, f, x = samples.rows
     order, last = samples.order, len(samples.order) - 1
-    prefetch(indptr, order[min(visit + 4, last)])
-    soon = order[min(visit + 2, last)]
+    prefetch(indptr, order[min(visit + 8, last)])
+    soon = order[min(visit + 5, last)]
     prefetch(samples.y, soon)
     prefetch(samples.weight, soon)
     for entry in range(indptr[soon], indptr[soon + 1] + LANES - 1, LANES):
         prefetch(j, entry)
         prefetch(f, entry)
         prefetch(x, entry)
-    return row_at(samples.rows, order[min(visit + 1, last)])
+    return row_at(samples.rows, order[min(visit + 2, last)])
 
 
 @inlined

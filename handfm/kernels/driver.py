@@ -1,19 +1,22 @@
 """Hands NumPy arrays to the kernels, in the forms that they take."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from handfm.data.jit import entry_point
-from handfm.data.layout import aligned_copy, as_lines
+from handfm.data.layout import as_lines
 from handfm.data.rows import Array, Rows
 from handfm.kernels import afm, ffm, fm, losses, optimizers
 from handfm.kernels.batch import Csr, Samples
 from handfm.kernels.optimizers import Block, Optimizer
 from handfm.kernels.primitives import Vectors
+from handfm.kernels.threads import PER_FEATURE, Arrays, Copies, renamed
 
 MODELS: dict[str, Any] = {"fm": fm, "ffm": ffm, "afm": afm}
+PIECES = 16  # of a run, for each thread
 SHORT_ROW = 64  # scratch space for rows up to this long is kept between predictions
 
 
@@ -21,7 +24,7 @@ class Predictor:
     """Scores rows with the parameters as they are at each call. Threads may share one."""
 
     def __init__(self, model: str, params: dict[str, Array], paired: Array) -> None:
-        self._kernel, self._params = MODELS[model], params
+        self._model, self._kernel, self._params = model, MODELS[model], params
         views = [_view(name, params[name]) for name in _names(model)]
         self._views = (*views, paired) if model == "afm" else tuple(views)
         self._idle: list[Any] = []
@@ -34,7 +37,7 @@ class Predictor:
             work = self._idle.pop() if is_short else self._kernel.workspace(self._params, longest)
         except IndexError:
             work = self._kernel.workspace(self._params, SHORT_ROW)
-        args = _csr(rows, start), self._views, work, scores
+        args = _csr(rows, self._model, start), self._views, work, scores
         if self._predict is None:  # the types never change, and finding them takes longest
             self._predict = entry_point(self._kernel.predict, args)
         self._predict(*args)
@@ -58,9 +61,15 @@ class Trainer:
         self._model, self._params, self._paired, self._rule = model, params, paired, rule
         self._optimizer, self._loss = optimizers.CODES[optimizer], losses.CODES[loss]
         self._longest = longest
+        self._copies: Copies | None = None
         self._arrays = {name: (params[name], *rule.state[name]) for name in _names(model)}
-        self._workspaces: list[Any] = []
+        self._threads = [self._equipment(self._arrays, slice(None))]
         self._train: Any = None
+
+    def use_threads(self, threads: int, counts: Array) -> None:
+        """Share each `run` out. `counts` is how often each feature is expected in one."""
+        self._copies = copies = Copies(self._arrays, counts, threads)
+        self._threads = [self._equipment(arrays, copies.owners) for arrays in copies.arrays]
 
     def run(
         self,
@@ -68,52 +77,55 @@ class Trainer:
         order: Array,
         masks: Array | None,
         steps_done: int,
-        threads: int,
-        in_parallel: Callable[..., list[float]],
     ) -> float:
-        """Visit the rows in `order`, and return their summed loss.
-
-        Threads write to w and V without locks, since two rows seldom share many features.
-        Every row writes the other blocks, so there each thread has a copy, and they are averaged.
-        """
+        """Visit the rows in `order`, and return their summed loss."""
         rows, y, weight = examples
-        V = self._params["V"]
+        V, copies, threads = self._params["V"], self._copies, len(self._threads)
         if masks is None:  # one row of ones, seen again and again
             masks = np.broadcast_to(np.ones(V.shape[-1], V.dtype), (len(order), V.shape[-1]))
-        while len(self._workspaces) < threads:
-            self._workspaces.append(MODELS[self._model].workspace(self._params, self._longest))
-        shared = [name for name in self._arrays if name not in ("w", "V")] if threads > 1 else []
-        copies = [
-            {name: tuple(map(_private_copy, self._arrays[name])) for name in shared}
-            for _ in range(threads)
-        ]
-        optimizer = Optimizer(self._optimizer, float(self._rule.learning_rate), steps_done)
+        csr, rate = _csr(rows, self._model), V.dtype.type(self._rule.learning_rate)
+        # Threads take small pieces as they are ready for them, so that none waits for another.
+        size = len(order) if copies is None else 1 + len(order) // (PIECES * threads)
+        starts = iter(range(0, len(order), size))
 
-        calls = []
-        for thread, copy in enumerate(copies):
-            part = slice(len(order) * thread // threads, len(order) * (thread + 1) // threads)
-            samples = Samples(_csr(rows), y, weight, self._loss, order[part], Vectors(masks[part]))
-            calls.append((samples, self._blocks(copy), optimizer, self._workspaces[thread]))
-        if self._train is None:
-            self._train = entry_point(MODELS[self._model].train, calls[0])
-        summed_loss = sum(in_parallel(lambda args: self._train(*args), calls, threads))
+        def train(thread: int) -> float:
+            (blocks, work), summed_loss = self._threads[thread], 0.0
+            for start in starts:
+                part = slice(start, start + size)
+                samples = Samples(csr, y, weight, self._loss, order[part], Vectors(masks[part]))
+                if copies is not None:
+                    samples = renamed(samples, copies.aliases[thread])
+                args = samples, blocks, Optimizer(self._optimizer, rate, steps_done + start), work
+                self._train = self._train or entry_point(MODELS[self._model].train, args)
+                summed_loss += self._train(*args)
+            return summed_loss
 
-        for name in shared:
-            for position, array in enumerate(self._arrays[name]):
-                array[...] = np.mean([copy[name][position] for copy in copies], axis=0)
+        if copies is None:
+            return train(0)
+        copies.hand_out()
+        with ThreadPoolExecutor(threads) as pool:
+            summed_loss = sum(pool.map(train, range(threads)))
+        copies.average()
         return summed_loss
 
-    def _blocks(self, replaced: dict[str, tuple[Array, ...]]) -> tuple[Any, ...]:
-        def block(name: str, view: Callable[[str, Array], Any]) -> Block:
-            theta, *state = (view(name, array) for array in (self._arrays | replaced)[name])
-            G, m = (state[-1], state[0]) if state else (theta, theta)
-            unit, l2 = (np.atleast_1d(per[name]) for per in (self._rule.unit, self._rule.l2))
-            return Block(theta, G, m, unit, l2)
+    def _equipment(self, arrays: Arrays, owners: Any) -> tuple[tuple[Any, ...], Any]:
+        """One thread's blocks and scratch space. `owners` is the feature in each row of w and V."""
+        unit, l2 = dict(self._rule.unit), dict(self._rule.l2)
+        if not isinstance(owners, slice):
+            columns = [per[name] for per in (unit, l2) for name in PER_FEATURE]
+            unit["w"], unit["V"], l2["w"], l2["V"] = np.stack(columns, axis=1).take(owners, 0).T
 
-        blocks = [block(name, _view) for name in self._arrays]
+        def block(name: str, view: Callable[[str, Array], Any]) -> Block:
+            theta, *state = (view(name, array) for array in arrays[name])
+            G, m = (state[-1], state[0]) if state else (theta, theta)
+            return Block(theta, G, m, np.atleast_1d(unit[name]), np.atleast_1d(l2[name]))
+
+        blocks: list[Any] = [block(name, _view) for name in arrays]
         if self._model == "ffm":
             blocks.append(block("V", lambda _, array: Vectors(as_lines(array))))
-        return (*blocks, self._paired) if self._model == "afm" else tuple(blocks)
+        if self._model == "afm":
+            blocks.append(self._paired[owners])
+        return tuple(blocks), MODELS[self._model].workspace(self._params, self._longest)
 
 
 def _names(model: str) -> tuple[str, ...]:
@@ -124,11 +136,8 @@ def _view(name: str, array: Array) -> Any:
     return np.atleast_1d(array) if name in ("w0", "w") else Vectors(np.atleast_2d(array))
 
 
-def _private_copy(array: Array) -> Array:
-    """A copy that shares no cache line with another thread's."""
-    return aligned_copy(np.atleast_2d(array)).reshape(array.shape)
-
-
-def _csr(rows: Rows, start: int = 0) -> Csr:
-    fields = rows.indices if rows.fields is None else rows.fields  # only FFM reads them
-    return rows.indptr[start:], rows.indices, fields, rows.values
+def _csr(rows: Rows, model: str, start: int = 0) -> Csr:
+    # Only FFM reads fields. The others get the features again, so that nothing more is fetched.
+    fields = rows.fields if model == "ffm" and rows.fields is not None else rows.indices
+    # Unsigned indices spare each look-up Numba's test for a negative one.
+    return rows.indptr[start:], rows.indices.view(np.uint32), fields.view(np.uint32), rows.values

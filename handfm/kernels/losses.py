@@ -30,4 +30,5 @@ def weighted_loss(samples: Samples, i: int, score: float) -> tuple[float, float]
     """Row i's loss and d_score, each times the row's weight."""
     y, weight = samples.y[i], samples.weight[i]
     loss, d_score = logistic(score, y) if samples.loss == LOGISTIC else squared(score, y)
-    return weight * loss, weight * d_score
+    precision = samples.rows[3].dtype.type  # or all that d_score touches would become float64
+    return weight * loss, precision(weight * d_score)
