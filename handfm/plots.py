@@ -224,7 +224,9 @@ def _axes(ax: Axes | None, width: float = 6.4, height: float = 4) -> Axes:
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError("Plots need matplotlib: pip install 'handfm[plot]'.") from error
+        raise ImportError(
+            "Plots need matplotlib: pip install matplotlib (the handfm[plot] extra)."
+        ) from error
     return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
 
 

@@ -289,7 +289,8 @@ for loss in (losses.squared, losses.logistic):
 
 # %% [markdown]
 # From now on we leave this to `gradcheck.check`, which takes a function, its gradient and the
-# parameters to test them at. Lesson 4 explains how it works.
+# parameters to test them at. It reports on each **block**, which is one named array of parameters.
+# Lesson 4 explains how it works, and what its two columns of errors are.
 
 # %%
 report = gradcheck.check(

@@ -262,7 +262,7 @@ for l2, model in by_l2.items():
 # ### Who pays the penalty
 #
 # A textbook writes the penalty once, on all parameters. Let $\theta_j$ be feature $j$'s weight and
-# vector, and call the strength the **prior**, as it says how firmly we believe in 0 before we see
+# vector, and call the multiplier the **prior**, as it says how firmly we believe in 0 before we see
 # any data:
 #
 # $$

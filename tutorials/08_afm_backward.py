@@ -78,7 +78,8 @@ show_figure(
 # Lesson 4 checked the gradients of parameters. An array in the middle, such as `alpha`, can be
 # checked in the same way: overwrite it with a nudged copy, run the rest of the forward pass, and
 # see how the loss moves. So here is lesson 7's forward pass for one row, written so that any array
-# can be overwritten. `setdefault` keeps an array that is there already.
+# can be overwritten. `setdefault` keeps an array that is there already, and a `SimpleNamespace`
+# lets us write `row.alpha` in place of `row["alpha"]`.
 
 
 # %%

@@ -231,7 +231,7 @@ measure("3. Field sums", lambda V, G, n: sums_loop(V, G, S, j, x, y[:n]))
 # The library's `Vectors` wraps an array, and makes the length of its last axis part of its type.
 # Inside compiled code, `V[j, f]` is then a single value of $k$ numbers, and `+` or `*` works on all
 # of them at once. Each new $k$ is compiled afresh. `zero` makes such a value, and `total` adds up
-# its numbers.
+# its numbers. Numba reads an argument's type from `_numba_type_`, and the length goes in there:
 
 # %%
 show_source(Vectors.__init__)
@@ -384,24 +384,26 @@ measure("7. Prefetch, spread out", on_lines(spread_loop), copy=padded_copy)
 #
 # The library's kernel is step 7, made to work for any row. Here is its outer loop. A `Block` holds
 # a parameter `theta` together with its `G`, its $\lambda$ and its unit, and `work` holds $S$.
+# `coming` is a row that we will reach soon, and `advance` counts the step, which Adam needs.
 
 # %%
 show_source(kernel.train)
 
 # %% [markdown]
-# `forward` is our `offer` and `d_score_of`, up to the score, with `send_for` as the prefetch. It
-# handles two more cases. A row may use only a few of many fields, so $S$ is indexed by **slots**,
-# which number the `m` fields that the row has. And a field may have several entries, which are
-# added into its column of $S$, each first pairing with those before it.
+# `forward` is our `offer` and `d_score_of`, up to the score, with `send_for` as the prefetch.
+# Training has it send for this row's $G$, and prediction for the next row's $V$. It handles two
+# more cases. A row may use only a few of many fields, so $S$ is indexed by **slots**, which number
+# the `m` fields that the row has. And a field may have several entries, which are added into its
+# column of $S$, each first pairing with those before it.
 
 # %%
 show_source(kernel.forward)
 show_source(kernel.send_for)
 
 # %% [markdown]
-# `update` is our `step`, with L2 added and the optimizer left to `descend`. The branch with `line`
-# is step 5, and the other is step 4, for a row that lacks some fields. The copy at the top is for a
-# rare case: a feature that is in one row twice, in two fields.
+# `update` is our `step`, with L2 added. `descend` does OPT.2 to OPT.8 for one piece. The branch
+# with `line` is step 5, and the other is step 4, for a row that lacks some fields. The copy at the
+# top is for a rare case: a feature that is in one row twice, in two fields.
 
 # %%
 show_source(kernel.update)
@@ -459,6 +461,24 @@ show_figure(
 #
 # Every version does $O(n^2 k)$ work for a row. Steps 3 to 7 changed where the numbers lie, how many
 # are handled at once, and when they are fetched.
+#
+# ## A second core
+#
+# With `n_jobs=2`, two threads run this same kernel on the same $V$, with no locks. Now and then one
+# overwrites the other's step, which does little harm. The cost lies elsewhere. A core must own a
+# cache line to write to it, so a line that both write to is passed back and forth, and both wait.
+# How often does that happen? Count the entries that belong to each field's 20 commonest features.
+
+# %%
+common = np.mean(j % levels < 20)
+
+assert common > 0.45
+print(f"{20 / levels:.1%} of the features make {common:.0%} of the entries.")
+
+# %% [markdown]
+# So the library gives each thread its own copy of the commonest features, and of the bias, and
+# averages the copies many times an epoch. The rare features stay shared. The manual's
+# [speed page](../docs/benchmarks/speed.md) has the measurements, beside other libraries'.
 #
 # ## Exercises
 #

@@ -12,7 +12,16 @@
 import numpy as np
 
 from handfm import AFMClassifier, Encoder, FFMClassifier, FMClassifier, datasets, metrics, plots
-from handfm._course import begin, exercise, expect, figure, finish, require, show_figure
+from handfm._course import (
+    begin,
+    exercise,
+    expect,
+    figure,
+    finish,
+    require,
+    show_figure,
+    show_source,
+)
 from handfm.reference import afm, pad
 
 begin()
@@ -304,6 +313,8 @@ assert excess["an FM, few rows"]["FM"] < excess["an FM, few rows"]["FFM"] - 0.03
 # Real data need not, and then the network is only more to learn.
 
 # %%
+show_source(afm.forward, "AFM.4", "AFM.5", "AFM.6", "AFM.8")
+
 sample = take(flights, valid[:1000])
 agreement = np.corrcoef([models[name].decision_function(sample) for name in ("FM", "AFM")])[0, 1]
 from_pairs, from_attention = loss["linear"] - loss["FM"], loss["FM"] - loss["AFM"]

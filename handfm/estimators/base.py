@@ -224,9 +224,8 @@ class Estimator(Settings):
 
         `all_rows` is `chunks` and `valid` together, where early stopping made that split itself.
         """
-        if not isinstance(callbacks, list | tuple | None) or not all(
-            map(callable, callbacks or ())
-        ):
+        callbacks = () if callbacks is None else callbacks
+        if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
             raise TypeError("callbacks must be a list of functions of (model, record).")
         with self._training(chunks, valid, seed) as training:
             weights = training.weights
@@ -241,7 +240,7 @@ class Estimator(Settings):
 
             def after_epoch(record: Record) -> bool:
                 self.best_epoch_ = run.best_epoch or weights.epochs
-                answers = [callback(self, dict(record)) for callback in callbacks or ()]
+                answers = [callback(self, dict(record)) for callback in callbacks]
                 return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
             try:
