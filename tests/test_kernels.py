@@ -9,6 +9,7 @@ from handfm import Rows, datasets, reference
 from handfm.estimators import backends
 from handfm.estimators.models import ESTIMATORS
 from handfm.estimators.weights import Weights
+from handfm.kernels.threads import pieces
 
 MODELS = ["fm", "ffm", "afm"]
 FITTED = ["intercept_", "coef_", "factors_"] + [f"attention_{name}_" for name in "Wbhp"]
@@ -112,3 +113,10 @@ def test_float32_follows_float64(model):
     double = ESTIMATORS[model, "binary"](dtype="float64", backend="numpy", **options).fit(rows, y)
     assert single.factors_.dtype == np.float32
     assert_same_parameters(single, double, 1e-3)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 64])
+@pytest.mark.parametrize("n_rows", [0, 1, 2, 63, 1000, 99_991])
+def test_threads_pieces_cover_each_row_once(n_rows, threads):
+    visits = [i for part in pieces(n_rows, threads) for i in range(n_rows)[part]]
+    assert visits == list(range(n_rows))

@@ -80,9 +80,13 @@ def encoding(bench: Any) -> Lines:
 
 
 def one_row(bench: Any) -> Lines:
-    times = [call("one_row", bench.folder, model).answer() for model in MODELS]
+    rounds = [
+        [call("one_row", bench.folder, model).answer() for model in MODELS]
+        for _ in range(bench.repeats)
+    ]
     for position, (source, target) in enumerate((("a CSR row", 50), ("a dict", 200))):
-        result = " / ".join(f"{pair[position]:.0f}" for pair in times)
+        by_model = ([pair[position] for pair in same] for same in zip(*rounds, strict=True))
+        result = " / ".join(spread(times, ".0f") for times in by_model)
         yield f"One prediction from {source}: FM / FFM / AFM", f"{result} µs", f"{target} µs"
 
 
@@ -105,22 +109,28 @@ def scaling(bench: Any) -> Lines:
     names = [bench.data("ten_fields", share) for share in (0.05, 1, 10)]
     rows = [bench.facts[name]["rows"] for name in names]
     for way, flags in (("In memory", []), ("`--stream`", ["--stream"])):
-        command = [*TRAIN, "--model", "ffm", "--n-factors", 4, "--max-epochs", 3, *flags]
+        command = [*TRAIN, "--model", "ffm", "--n-factors", 4, "--max-epochs", 10, *flags]
         run([*command, f"{names[0]}.train"], bench.folder)
         runs = [
             [run([*command, f"{name}.train"], bench.folder) for name in names]
             for _ in range(bench.repeats)
         ]
-        seconds = [median(done.seconds for done in same) for same in zip(*runs, strict=True)]
-        peaks = " / ".join(f"{done.megabytes:.0f}" for done in runs[0])
-        growth = (seconds[2] - seconds[0]) / (seconds[1] - seconds[0])
-        growth *= 10 * (rows[1] - rows[0]) / (rows[2] - rows[0])
-        times = " / ".join(f"{value:.1f}" for value in seconds)
-        yield (
-            f"{way}: {' / '.join(f'{n:,}' for n in rows)} rows",
-            f"{times} s ({growth:.1f}× past the start), {peaks} MB",
-            "10×, the same memory" if flags else "10×",
-        )
+        by_size = list(zip(*runs, strict=True))
+        seconds = [median(done.seconds for done in same) for same in by_size]
+        peaks = [median(done.megabytes for done in same) for same in by_size]
+        work = f"{way}, {' / '.join(f'{n:,}' for n in rows)} rows"
+        yield f"{work}: time", _growth(rows, seconds, ".1f", "s"), "10×"
+        if flags:
+            yield f"{work}: memory", " / ".join(f"{mb:.0f}" for mb in peaks) + " MB", "level"
+        else:
+            yield f"{work}: memory", _growth(rows, peaks, ".0f", "MB"), "10×"
+
+
+def _growth(rows: list[float], costs: list[float], form: str, unit: str) -> str:
+    """The costs, and the last over the middle one, once the cost of no rows is taken away."""
+    start = costs[0] - rows[0] * (costs[1] - costs[0]) / (rows[1] - rows[0])
+    listed = " / ".join(f"{cost:{form}}" for cost in costs)
+    return f"{listed} {unit}: {(costs[2] - start) / (costs[1] - start):.1f}× past the start"
 
 
 PARTS = (parsing, whole_process, threads, encoding, one_row, starting, scaling)

@@ -13,10 +13,9 @@ from handfm.kernels import afm, ffm, fm, losses, optimizers
 from handfm.kernels.batch import Csr, Samples
 from handfm.kernels.optimizers import Block, Optimizer
 from handfm.kernels.primitives import Vectors
-from handfm.kernels.threads import PER_FEATURE, Arrays, Copies, renamed
+from handfm.kernels.threads import PER_FEATURE, Arrays, Copies, pieces
 
 MODELS: dict[str, Any] = {"fm": fm, "ffm": ffm, "afm": afm}
-PIECES = 16  # of a run, for each thread
 SHORT_ROW = 64  # scratch space for rows up to this long is kept between predictions
 
 
@@ -84,27 +83,25 @@ class Trainer:
         if masks is None:  # one row of ones, seen again and again
             masks = np.broadcast_to(np.ones(V.shape[-1], V.dtype), (len(order), V.shape[-1]))
         csr, rate = _csr(rows, self._model), V.dtype.type(self._rule.learning_rate)
-        # Threads take small pieces as they are ready for them, so that none waits for another.
-        size = len(order) if copies is None else 1 + len(order) // (PIECES * threads)
-        starts = iter(range(0, len(order), size))
+        parts = [slice(0, len(order))] if copies is None else pieces(len(order), threads)
 
         def train(thread: int) -> float:
             (blocks, work), summed_loss = self._threads[thread], 0.0
-            for start in starts:
-                part = slice(start, start + size)
-                samples = Samples(csr, y, weight, self._loss, order[part], Vectors(masks[part]))
-                if copies is not None:
-                    samples = renamed(samples, copies.aliases[thread])
-                args = samples, blocks, Optimizer(self._optimizer, rate, steps_done + start), work
+            for part in parts:
+                own = csr if copies is None else copies.claim(csr, order[part], thread)
+                samples = Samples(own, y, weight, self._loss, order[part], Vectors(masks[part]))
+                optimizer = Optimizer(self._optimizer, rate, steps_done + part.start)
+                args = samples, blocks, optimizer, work
                 self._train = self._train or entry_point(MODELS[self._model].train, args)
                 summed_loss += self._train(*args)
             return summed_loss
 
         if copies is None:
             return train(0)
-        copies.hand_out()
-        with ThreadPoolExecutor(threads) as pool:
-            summed_loss = sum(pool.map(train, range(threads)))
+        copies.hand_out(len(rows.indices))
+        with ThreadPoolExecutor(threads - 1) as pool:
+            others = pool.map(train, range(1, threads))
+            summed_loss = train(0) + sum(others)
         copies.average()
         return summed_loss
 

@@ -7,6 +7,7 @@ averaged after each slice of rows. The kernels know nothing of this: a thread's 
 name its copies, which lie in the spare rows past the last feature.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ import numpy as np
 from handfm.data.jit import compiled
 from handfm.data.layout import LANES, aligned_copy, as_lines, spare_rows, with_spare_rows
 from handfm.data.rows import Array
-from handfm.kernels.batch import Csr, Samples, look_ahead, row_at
+from handfm.kernels.batch import Csr
+from handfm.kernels.primitives import prefetch
 
 PER_FEATURE = ("w", "V")
 COMMON = 100  # rows of a slice. Averaging slows a feature's learning, unless it has this many
+SMALLEST = 32  # the last pieces are this many times smaller than a thread's share
 Arrays = dict[str, tuple[Array, ...]]  # each block's parameters, then its optimizer state
 
 
@@ -26,7 +29,7 @@ class Copies:
 
     def __init__(self, arrays: Arrays, counts: Array, threads: int) -> None:
         """`counts` is how often each feature is expected in a slice."""
-        self._arrays = arrays
+        self._arrays, self._renamed = arrays, np.empty(0, np.uint32)
         n_features = len(counts)
         room = (spare_rows(n_features) - LANES) // threads // LANES * LANES
         common = np.flatnonzero(counts >= COMMON)
@@ -36,8 +39,8 @@ class Copies:
 
         self.owners = np.arange(n_features + spare_rows(n_features))  # the feature in each row
         self.owners[n_features:] = 0
-        self.aliases = [np.arange(n_features, dtype=np.uint32) for _ in range(threads)]
-        for alias, places in zip(self.aliases, self._places, strict=True):
+        self._aliases = [np.arange(n_features, dtype=np.uint32) for _ in range(threads)]
+        for alias, places in zip(self._aliases, self._places, strict=True):
             alias[self._common], self.owners[places] = places, self._common
         self.arrays = [
             {
@@ -47,12 +50,24 @@ class Copies:
             for _ in range(threads)
         ]
 
-    def hand_out(self) -> None:
+    def hand_out(self, n_entries: int) -> None:
+        """Get ready for a slice of rows, out of data with this many entries."""
+        if len(self._renamed) != n_entries:
+            self._renamed = np.empty(n_entries, np.uint32)
         for original, where, copies in self._each_array():
             for copy, places in copies:
                 copy[places] = original[where]
 
+    def claim(self, rows: Csr, order: Array, thread: int) -> Csr:
+        """Rows that name this thread's copies. Only those in `order` may be read."""
+        indptr, j, f, x = rows
+        _rename(indptr, j, order, self._aliases[thread], self._renamed)
+        renamed = self._renamed.view()
+        renamed.setflags(write=False)  # as `Rows` are, or the kernel would be compiled again
+        return indptr, renamed, f, x
+
     def average(self) -> None:
+        """End the slice."""
         for original, where, copies in self._each_array():
             original[where] = sum(copy[places] for copy, places in copies) / len(copies)
 
@@ -69,26 +84,25 @@ class Copies:
         return found
 
 
-def renamed(samples: Samples, alias: Array) -> Samples:
-    """The rows that `samples` visits, in that order, with `alias[j]` for each feature j."""
-    indptr, j, f, x = samples.rows
-    order = samples.order
-    starts = np.concatenate(([0], np.cumsum(indptr[order + 1] - indptr[order])))
-    rows: Any = starts, *(np.empty(starts[-1], array.dtype) for array in (j, f, x))
-    _gather(samples, alias, rows)
-    for array in rows:
-        array.setflags(write=False)  # as `Rows` are, or the kernel would be compiled again
-    y, weight = samples.y[order], samples.weight[order]
-    return samples._replace(rows=rows, y=y, weight=weight, order=np.arange(len(order)))
+def pieces(n_rows: int, threads: int) -> Iterator[slice]:
+    """Ever smaller pieces of a slice, which threads take when ready, so that they end together."""
+    edges = [0]
+    while (left := n_rows - edges[-1]) > 0:
+        edges.append(edges[-1] + max(left // (2 * threads), 1 + n_rows // (SMALLEST * threads)))
+    return map(slice, edges, edges[1:])  # not a generator, which threads could not share
 
 
 @compiled
-def _gather(samples: Samples, alias: Array, rows: Csr) -> None:
-    for visit, i in enumerate(samples.order):
-        look_ahead(samples, visit)
-        source, target = row_at(samples.rows, i), row_at(rows, visit)
-        for a in range(len(source.x)):
-            target.j[a], target.f[a], target.x[a] = alias[source.j[a]], source.f[a], source.x[a]
+def _rename(indptr: Array, j: Array, order: Array, alias: Array, renamed: Array) -> None:
+    last = len(order) - 1
+    for visit, i in enumerate(order):
+        prefetch(indptr, order[min(visit + 16, last)])
+        soon = order[min(visit + 8, last)]
+        for entry in range(indptr[soon], indptr[soon + 1] + LANES - 1, LANES):
+            prefetch(j, entry)
+            prefetch(renamed, entry)
+        for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            renamed[entry] = alias[j[entry]]
 
 
 def _own_copy(array: Array) -> Array:
