@@ -39,6 +39,12 @@ def row_at(rows: Csr, i: int) -> Row:
 
 
 @inlined
+def row_of_visit(samples: Samples, visit: int) -> Row:
+    """The row of that visit, or of the last one."""
+    return row_at(samples.rows, samples.order[min(visit, len(samples.order) - 1)])
+
+
+@inlined
 def look_ahead(samples: Samples, visit: int) -> Row:
     """Return the row that comes two visits on, and send for later ones.
 
@@ -56,7 +62,7 @@ def look_ahead(samples: Samples, visit: int) -> Row:
         prefetch(j, entry)
         prefetch(f, entry)
         prefetch(x, entry)
-    return row_at(samples.rows, order[min(visit + 2, last)])
+    return row_of_visit(samples, visit + 2)
 
 
 @inlined

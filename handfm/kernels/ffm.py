@@ -13,9 +13,9 @@ from handfm.data.jit import compiled, inlined
 from handfm.data.layout import aligned_zeros, as_lines
 from handfm.data.rows import Array
 from handfm.kernels import linear
-from handfm.kernels.batch import Csr, Row, Samples, look_ahead, may_repeat, row_at
+from handfm.kernels.batch import Csr, Row, Samples, look_ahead, may_repeat, row_at, row_of_visit
 from handfm.kernels.losses import weighted_loss
-from handfm.kernels.optimizers import Block, Optimizer, advance, descend
+from handfm.kernels.optimizers import Block, Optimizer, advance, descend, send_for
 from handfm.kernels.primitives import Vectors, prefetch, total, zero
 
 
@@ -43,27 +43,18 @@ def workspace(params: dict[str, Array], n: int) -> Work:
 
 
 @inlined
-def send_for(array: Any, row: Row, a: int, work: Work) -> None:
-    """Prefetch what entry a needs of V, or of its optimizer state.
-
-    Callers do this for one entry at a time, in between their arithmetic: only so many cache
-    lines can be on their way at once.
-    """
-    if a >= len(row.j):
-        return
+def send_for_vectors(V: Any, feature: int, row: Row, work: Work) -> None:
+    """Prefetch the vectors of a feature that `row` needs."""
     if len(row.j) >= len(work.field):
-        prefetch(array, row.j[a])
+        prefetch(V, feature)
     else:
         for field in row.f:
-            prefetch(array, (row.j[a], field))
+            prefetch(V, (feature, field))
 
 
 @inlined
-def forward(V: Any, row: Row, work: Work, wanted: Any, wanted_for: Row) -> tuple[float, int]:
-    """The pair term, and the number of slots. Fills `field`, `slot` and `S`.
-
-    Meanwhile it sends for the part of `wanted` that the row `wanted_for` needs.
-    """
+def forward(V: Any, row: Row, work: Work) -> tuple[float, int]:
+    """The pair term, and the number of slots. Fills `field`, `slot` and `S`."""
     j, f, x = row
     field, slot, S = work.field, work.slot, work.S
     m = 0
@@ -76,7 +67,6 @@ def forward(V: Any, row: Row, work: Work, wanted: Any, wanted_for: Row) -> tuple
     # S[s, g] is what slot g offers to slot s.
     pairs = zero(V)  # (k,)
     for a in range(len(x)):
-        send_for(wanted, wanted_for, a, work)
         g, j_a, x_a = slot[a], j[a], x[a]
         if a == 0 or f[a] != f[a - 1]:
             for s in range(m):
@@ -100,12 +90,15 @@ def update(
     optimizer: Optimizer,
     blocks: tuple[Block, Block],
     row: Row,
-    coming: Row,
+    next_row: Row,
     d_score: float,
     m: int,
     work: Work,
 ) -> None:
-    """Step the row's V, and meanwhile send for the coming row's."""
+    """Step the row's V, and meanwhile send for the next row's, and for G two entries on.
+
+    Only so many cache lines can be on their way at once, so it asks for one as it uses one.
+    """
     (V, V_lines), (j, f, x) = blocks, row
     field, slot, _, n_lines, S, S_lines, copy, copy_lines = work
     # A feature in two fields is updated twice, and both steps must see its old value.
@@ -116,17 +109,22 @@ def update(
     old, old_lines = (copy, copy_lines) if repeats else (V.theta, V_lines.theta)
 
     for a in range(len(x)):
-        send_for(V.theta, coming, a, work)
         g, j_a, at = slot[a], j[a], a if repeats else j[a]
         scale, unit, l2 = d_score * x[a], V.unit[j_a], V.l2[j_a]
+        j_next = next_row.j[a] if a < len(next_row.j) else j_a
+        j_soon = j[min(a + 2, len(j) - 1)]
         with_own = S[g, g]
         S[g, g] = with_own - x[a] * old[at, f[a]]  # S[g] is now a's partners  FFM.4
         if m == len(field):
             for line in range(n_lines):
+                prefetch(V_lines.theta, (j_next, line))
+                prefetch(V_lines.G, (j_soon, line))
                 d_V = scale * S_lines[g, line] + l2 * old_lines[at, line]  # FFM.6 OPT.1
                 descend(optimizer, V_lines, (j_a, line), unit, d_V)
         else:
+            send_for_vectors(V.theta, j_next, next_row, work)
             for s in range(m):
+                prefetch(V.G, (j_soon, field[s]))
                 d_V_s = scale * S[g, s] + l2 * old[at, field[s]]  # FFM.6 OPT.1
                 descend(optimizer, V, (j_a, field[s]), unit, d_V_s)
         S[g, g] = with_own
@@ -138,7 +136,9 @@ def predict(rows: Csr, params: tuple[Any, ...], work: Work, scores: Array) -> No
     w0, w, V = params
     for i in range(len(scores)):
         row, coming = row_at(rows, i), row_at(rows, i + 1)
-        scores[i] = linear.forward(w0, w, row) + forward(V, row, work, V, coming)[0]
+        for feature in coming.j:
+            send_for_vectors(V, feature, coming, work)
+        scores[i] = linear.forward(w0, w, row) + forward(V, row, work)[0]
 
 
 @compiled
@@ -148,12 +148,14 @@ def train(samples: Samples, blocks: tuple[Block, ...], optimizer: Optimizer, wor
     summed_loss = 0.0
     for visit, i in enumerate(samples.order):
         row, coming = row_at(samples.rows, i), look_ahead(samples, visit)
-        pairs, m = forward(V.theta, row, work, V.G, row)
+        for feature in coming.j:  # a first line is the slowest, as its page must be found
+            send_for(V_lines, (feature, 0))
+        pairs, m = forward(V.theta, row, work)
         score = linear.forward(w0.theta, w.theta, row) + pairs
         loss, d_score = weighted_loss(samples, i, score)
         summed_loss += loss
 
         optimizer = advance(optimizer)
         linear.update(optimizer, w0, w, row, coming, d_score, work.d_w)
-        update(optimizer, (V, V_lines), row, coming, d_score, m, work)
+        update(optimizer, (V, V_lines), row, row_of_visit(samples, visit + 1), d_score, m, work)
     return summed_loss
