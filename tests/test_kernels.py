@@ -16,7 +16,8 @@ FITTED = ["intercept_", "coef_", "factors_"] + [f"attention_{name}_" for name in
 
 
 def weights_of(model, params):
-    weights = Weights.zeros(model, {name: np.shape(v) for name, v in params.items()}, "float64")
+    shapes = {name: np.shape(value) for name, value in params.items()}
+    weights = Weights.zeros(model, shapes, "float64", "sgd")
     for name, value in params.items():
         weights.params[name][...] = value
     return weights

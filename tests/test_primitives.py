@@ -106,3 +106,16 @@ def test_aligned_arrays_hide_their_padding(dtype, shape):
         np.testing.assert_array_equal(memory[:, :count], numbers.reshape(len(array), count))
         assert (memory[:, count:] == padding).all()
         layout.fill_padding(array, CANARY)
+
+
+@each_dtype
+@pytest.mark.parametrize("shape", [(1, 1), (4, 3), (3, 16), (3, 2, 3), (2, 7, 5)])
+def test_arrays_side_by_side_share_no_number(dtype, shape):
+    arrays = layout.side_by_side(3, shape, dtype, layout.spare_rows(shape[0]))
+    arrays = [layout.with_spare_rows(array) for array in arrays]
+    for value, array in enumerate(arrays):
+        layout.as_lines(array)[...] = value
+    for value, array in enumerate(arrays):
+        assert (layout.as_lines(array) == value).all()
+    starts = [array[row:].ctypes.data for row in (0, 1) for array in arrays]
+    assert set(np.diff(starts)) == {layout.as_lines(arrays[0])[0].nbytes}

@@ -138,8 +138,7 @@ def kernel_gradients(problem: Problem) -> Arrays:
     model, task, params, rows, y, mask = problem
     settings = ESTIMATORS[model, task]().set_params(optimizer="sgd", learning_rate=LEARNING_RATE)
     settings.set_params(**{name: 0.0 for name in settings.get_params() if name.startswith("l2_")})
-    weights = Weights.zeros(model, {name: v.shape for name, v in params.items()}, "float64")
-    weights.reset_optimizer("sgd", 0.0)
+    weights = Weights.zeros(model, {name: v.shape for name, v in params.items()}, "float64", "sgd")
     examples = backends.Examples(rows, y, np.ones(len(y)))
     rule = defaults.rule(weights, settings)
     step = backends.stepper(weights, rule, problem.loss, examples, "numba", 1)

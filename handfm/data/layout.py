@@ -24,12 +24,18 @@ def spare_rows(n_features: int) -> int:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any, spare: int = 0) -> Array:
     """Zeros in which each `array[i]` is contiguous, aligned, and followed by hidden padding."""
-    count, itemsize = math.prod(shape[1:]), np.dtype(dtype).itemsize
-    size = (shape[0] + spare) * padded(count)
-    memory = np.zeros(size + 2 * CACHE_LINE // itemsize, dtype)
-    skip = -memory.ctypes.data % CACHE_LINE // itemsize
-    strides = [padded(count)] + [math.prod(shape[axis + 1 :]) for axis in range(1, len(shape))]
-    return np.ndarray(shape, dtype, memory, skip * itemsize, [s * itemsize for s in strides])
+    return side_by_side(1, shape, dtype, spare)[0]
+
+
+def side_by_side(count: int, shape: tuple[int, ...], dtype: Any, spare: int = 0) -> list[Array]:
+    """Several `aligned_zeros` arrays whose rows take turns in memory: A[0], B[0], A[1], B[1]..."""
+    itemsize = np.dtype(dtype).itemsize
+    room = padded(math.prod(shape[1:])) * itemsize  # bytes
+    memory = np.zeros((shape[0] + spare) * count * room + 2 * CACHE_LINE, np.uint8)
+    skip = -memory.ctypes.data % CACHE_LINE
+    inner = (math.prod(shape[axis + 1 :]) * itemsize for axis in range(1, len(shape)))
+    strides = (count * room, *inner)
+    return [np.ndarray(shape, dtype, memory, skip + n * room, strides) for n in range(count)]
 
 
 def aligned_copy(array: Array) -> Array:
@@ -55,7 +61,7 @@ def fill_padding(array: Array, value: float) -> None:
 
 def as_lines(array: Array) -> Array:
     """The memory of an `aligned_zeros` array, padding included, as (rows, lines, lanes)."""
-    room = array.strides[0] // array.itemsize
+    room = padded(math.prod(array.shape[1:]))
     lanes = min(room, LANES)
     strides = (array.strides[0], lanes * array.itemsize, array.itemsize)
     return as_strided(array, (len(array), room // lanes, lanes), strides)

@@ -156,7 +156,7 @@ def _longest(weights: Weights, rows: Rows) -> int:
     if longest > 64:
         require_short_rows(weights.model, longest)
         require_memory(
-            2 * longest * weights.params["V"].strides[0],
+            2 * longest * V[0].nbytes,
             f"A row of {longest:,} entries",
             "Shorten it, or reduce n_factors.",
         )

@@ -253,6 +253,7 @@ class Estimator(Settings):
                 self._run = None
         if ended and run.refit and all_rows is not None:
             weights.state = {}  # make room. Until the new model is whole, this one stays in use
+            weights.lay_out()
             with self._training(all_rows, None, weights.seed) as training:
                 training.refit(self.best_epoch_)
             self._weights = training.weights
@@ -272,7 +273,7 @@ class Estimator(Settings):
         in_place = seed is None and weights.params is self._weights.params
         changing = (survey.counts > 0) | ~survey.paired
         with weights.restored_on_error(changing) if in_place else nullcontext():
-            preparing.admit(weights, self, survey, self._loss)
+            preparing.admit(weights, self, survey, self._loss, is_untrained=seed is not None)
             yield Training(self, self._loss, weights, chunks, survey, valid)
 
     @contextmanager

@@ -15,7 +15,6 @@ from handfm.reference import optimizers
 from handfm.reference.training import Rule
 
 LEARNING_RATES = {"sgd": 0.01, "adagrad": 0.1, "adam": 0.002}
-ACCUMULATOR = 1.0  # AdaGrad's G starts here, so a feature's first few rows move it gently
 INIT_STD = 0.03
 LINEAR_PRIOR = 3.0
 FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1

@@ -39,7 +39,8 @@ def load_libffm_model(path: FilePath) -> FFMClassifier:
         size = os.fstat(file.fileno()).st_size
         n_features, n_fields, k, normalize = _checked_header(file.read(_HEADER.size), size, path)
         require_memory(size, f"Loading {path}", "Use a machine with more memory.")
-        weights = Weights.zeros("ffm", shapes_of("ffm", n_features, n_fields, k, 0), "float32")
+        shapes = shapes_of("ffm", n_features, n_fields, k, 0)
+        weights = Weights.zeros("ffm", shapes, "float32", "sgd")
         for V in _blocks(weights.params["V"]):
             shape = (len(V), n_fields, _groups(k), 2, _LANES)
             stored = np.frombuffer(file.read(4 * int(np.prod(shape))), "<f4").reshape(shape)

@@ -44,7 +44,8 @@ def hold_out(
 
 def new_weights(model: str, schema: Schema, settings: Any, seed: int) -> Weights:
     """Zeros of the right shapes."""
-    weights = Weights.zeros(model, _shapes(model, schema, settings), schema.dtype)
+    shapes = _shapes(model, schema, settings)
+    weights = Weights.zeros(model, shapes, schema.dtype, settings.optimizer)
     weights.seed = seed
     return weights
 
@@ -61,13 +62,13 @@ def with_room(weights: Weights, schema: Schema, settings: Any) -> Weights:
         )
     if shapes["V"] == old["V"].shape and weights.state and weights.optimizer == settings.optimizer:
         return weights.sharing()
-    grown = weights.grown(shapes, settings.optimizer, defaults.ACCUMULATOR)
+    grown = weights.grown(shapes, settings.optimizer)
     if weights.model == "ffm" and schema.n_fields > old["V"].shape[1]:
         defaults.start_factors(grown, settings, grown.counts > 0, old["V"].shape[1])
     return grown
 
 
-def admit(weights: Weights, settings: Any, survey: Survey, loss: str) -> None:
+def admit(weights: Weights, settings: Any, survey: Survey, loss: str, is_untrained: bool) -> None:
     """Start what the surveyed rows are the first to use.
 
     A feature's V is drawn only now, so one that no training row has stays at zero.
@@ -81,7 +82,7 @@ def admit(weights: Weights, settings: Any, survey: Survey, loss: str) -> None:
         if weights.scales.rows < ROWS_FOR_SCALES:
             dtype = weights.params["V"].dtype.name
             weights.scales = survey.scales(weights.scales, loss, settings.fit_intercept, dtype)
-    if not weights.state:
+    if is_untrained:
         _start(weights, settings, loss)
     defaults.start_factors(weights, settings, is_new)
     weights.params["V"][~weights.paired] = 0
@@ -93,7 +94,6 @@ def _start(weights: Weights, settings: Any, loss: str) -> None:
         if loss == "logistic":
             best = -math.log(1 / share_positive(weights.scales) - 1)
         weights.params["w0"][...] = best
-    weights.reset_optimizer(settings.optimizer, defaults.ACCUMULATOR)
     if weights.model == "afm":
         defaults.start_attention(weights, settings)
 

@@ -25,8 +25,6 @@ from handfm.estimators.weights import (
     STATE_ARRAYS,
     Scales,
     Weights,
-    laid_out,
-    laid_out_state,
     shapes_of,
 )
 
@@ -170,7 +168,7 @@ def _weights(archive: _Archive, header: dict[str, Any]) -> Weights:
     params = {}
     for name, shape in shapes.items():
         dtype = np.float64 if name == "w0" else V.dtype
-        params[name] = laid_out(name, V if name == "V" else archive.read(name, shape, dtype))
+        params[name] = V if name == "V" else archive.read(name, shape, dtype)
     weights = Weights(
         header["model"],
         params,
@@ -189,7 +187,8 @@ def _weights(archive: _Archive, header: dict[str, Any]) -> Weights:
         for name, theta in params.items():
             slots = range(STATE_ARRAYS[weights.optimizer])
             state = tuple(archive.like(f"state{slot}_{name}", theta) for slot in slots)
-            weights.state[name] = laid_out_state(name, state)
+            weights.state[name] = state
+    weights.lay_out()
     return weights
 
 

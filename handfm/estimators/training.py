@@ -93,12 +93,13 @@ class Training:
         rescale = math.sqrt(defaults.target_unit(weights, self.settings))
         fm = replace(weights, model="fm", cache={})
         fm.params = {name: weights.params[name] for name in ("w0", "w", "V")}
-        fm.reset_optimizer(weights.optimizer, defaults.ACCUMULATOR)
+        fm.state = {name: weights.state[name] for name in fm.params}
         fm.params["V"] *= rescale
         try:
             self._plain_epochs(fm, self.settings.pretrain_epochs, "FM epoch")
         finally:
             fm.params["V"] /= rescale
+            fm.reset_optimizer()
 
     def loss_limit(self) -> float:
         """The mean loss past which a run from here has diverged."""

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.layout import aligned_zeros, fill_padding, padded, spare_rows
+from handfm.data.layout import (
+    aligned_zeros,
+    fill_padding,
+    padded,
+    side_by_side,
+    spare_rows,
+)
 from handfm.data.rows import Array
 from handfm.estimators.limits import require_memory
 from handfm.reference.batch import PER_FEATURE, Arrays
 
 STATE_ARRAYS = {"sgd": 0, "adagrad": 1, "adam": 2}  # how many each block of parameters has
+ACCUMULATOR = 1.0  # AdaGrad's G starts here, so a feature's first few rows move it gently
 PER_FEATURE_FACTS = ("paired", "counts", "magnitudes")
 
 
@@ -51,26 +58,41 @@ class Weights:
     cache: dict[str, Any] = field(default_factory=dict)  # a backend's views of the arrays
 
     @classmethod
-    def zeros(cls, model: str, shapes: dict[str, tuple[int, ...]], dtype: Any) -> Weights:
+    def zeros(cls, model: str, shapes: dict[str, Any], dtype: Any, optimizer: str) -> Weights:
         """An untrained model. w0 is always float64, for targets far from zero."""
-        params = {name: _zeros(name, shape, dtype) for name, shape in shapes.items()}
         n = shapes["w"]
-        return cls(model, params, np.ones(n, bool), np.zeros(n, dtype), np.ones(n, dtype))
+        facts = np.ones(n, bool), np.zeros(n, dtype), np.ones(n, dtype)
+        weights = cls(model, {}, *facts, optimizer=optimizer)
+        for name, shape in shapes.items():
+            weights.params[name], *state = _new_block(name, shape, dtype, STATE_ARRAYS[optimizer])
+            weights.state[name] = tuple(state)
+        weights.reset_optimizer()
+        return weights
 
-    def reset_optimizer(self, optimizer: str, accumulator: float) -> None:
-        """Forget all past gradients. AdaGrad's sums start from `accumulator`."""
-        self.optimizer, self.steps = optimizer, 0
-        self.state = {
-            name: _new_state(name, theta, optimizer, accumulator)
-            for name, theta in self.params.items()
-        }
+    def reset_optimizer(self) -> None:
+        """Forget all past gradients."""
+        for name, state in self.state.items():
+            for array in state:
+                array[...] = ACCUMULATOR if self.optimizer == "adagrad" else 0
+            _make_safe_to_divide_by(name, state)
 
-    def grown(self, shapes: dict[str, Any], optimizer: str, accumulator: float) -> Weights:
+    def lay_out(self) -> None:
+        """Copy the parameters and their state into the layout that the kernels rely on."""
+        params, states = {}, {}
+        for name, theta in self.params.items():
+            old = theta, *self.state.get(name, ())
+            params[name], *state = new = _new_block(name, theta.shape, theta.dtype, len(old) - 1)
+            for copy, array in zip(new, old, strict=True):
+                copy[...] = array
+            _make_safe_to_divide_by(name, state)
+            states[name] = tuple(state)
+        self.params, self.state, self.cache = params, states if self.state else {}, {}
+
+    def grown(self, shapes: dict[str, Any], optimizer: str) -> Weights:
         """A copy with room for `shapes`. The state is kept if it is this optimizer's."""
-        new = Weights.zeros(self.model, shapes, self.params["V"].dtype)
+        new = Weights.zeros(self.model, shapes, self.params["V"].dtype, optimizer)
         new.seed, new.epochs = self.seed, self.epochs
         new.scales, new.checksum = self.scales, self.checksum
-        new.reset_optimizer(optimizer, accumulator)
         pairs = [(getattr(self, name), getattr(new, name)) for name in PER_FEATURE_FACTS]
         pairs += [(theta, new.params[name]) for name, theta in self.params.items()]
         if self.state and self.optimizer == optimizer:
@@ -103,11 +125,9 @@ class Weights:
     def are_finite(self, used: Array) -> bool:
         """Whether the shared parameters are finite, and those of the features in `used`."""
         some = used if np.count_nonzero(used) < len(used) / 8 else ...
+        parts = (theta[some if name in PER_FEATURE else ...] for name, theta in self.params.items())
         with np.errstate(all="ignore"):
-            return all(
-                np.isfinite(np.sum(theta[some if name in PER_FEATURE else ...]))
-                for name, theta in self.params.items()
-            )
+            return all(np.isfinite(np.sum(part)) for part in parts)
 
     def rng(self, purpose: int) -> np.random.Generator:
         """A random stream that depends on the seed, its purpose and the epoch alone."""
@@ -120,8 +140,7 @@ class Weights:
         # Pickle keeps neither the layout nor, through joblib's memory maps, the right to write.
         vars(self).update(saved)
         vars(self).update({name: np.array(saved[name]) for name in PER_FEATURE_FACTS})
-        self.params = {name: laid_out(name, theta) for name, theta in self.params.items()}
-        self.state = {name: laid_out_state(name, arrays) for name, arrays in self.state.items()}
+        self.lay_out()
 
 
 def shapes_of(model: str, n_features: int, n_fields: int, k: int, t: int) -> dict[str, Any]:
@@ -146,35 +165,16 @@ def require_room(shapes: dict[str, Any], dtype: Any, copies: int) -> None:
     )
 
 
-def laid_out(name: str, array: Array) -> Array:
-    """A copy of a block in the layout that the kernels rely on."""
-    copy = _zeros(name, array.shape, array.dtype)
-    copy[...] = array
-    return copy
+def _new_block(name: str, shape: tuple[int, ...], dtype: Any, n_state: int) -> list[Array]:
+    """Zeros for a block of parameters, and then for each array of its optimizer state."""
+    if name == "V":  # a feature's V and its state are needed together, so they are fetched as one
+        return side_by_side(1 + n_state, shape, dtype, spare_rows(shape[0]))
+    if name in ("w", "W"):
+        return [aligned_zeros(shape, dtype, spare_rows(shape[0])) for _ in range(1 + n_state)]
+    return [np.zeros(shape, np.float64 if name == "w0" else dtype) for _ in range(1 + n_state)]
 
 
-def _zeros(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
-    if name in PER_FEATURE:
-        return aligned_zeros(shape, dtype, spare_rows(shape[0]))
-    if name == "W":
-        return aligned_zeros(shape, dtype)
-    return np.zeros(shape, np.float64 if name == "w0" else dtype)
-
-
-def _new_state(name: str, theta: Array, optimizer: str, accumulator: float) -> tuple[Array, ...]:
-    state = tuple(_zeros(name, theta.shape, theta.dtype) for _ in range(STATE_ARRAYS[optimizer]))
-    if optimizer == "adagrad":
-        state[0][...] = accumulator
-    return _safe_to_divide_by(name, state)
-
-
-def laid_out_state(name: str, state: tuple[Array, ...]) -> tuple[Array, ...]:
-    """`laid_out` for an optimizer's arrays."""
-    return _safe_to_divide_by(name, tuple(laid_out(name, array) for array in state))
-
-
-def _safe_to_divide_by(name: str, state: tuple[Array, ...]) -> tuple[Array, ...]:
+def _make_safe_to_divide_by(name: str, state: Sequence[Array]) -> None:
     # FFM's kernel updates the padding too. Its gradient is 0 there, and 0 / √0 would be NaN.
     if name == "V" and state:
         fill_padding(state[-1], 1)
-    return state
