@@ -27,7 +27,7 @@ from handfm._course import (
     show_figure,
     show_source,
 )
-from handfm.data.layout import aligned_copy, as_lines, fill_padding
+from handfm.data.layout import aligned_copy, as_lines, fill_padding, side_by_side
 from handfm.kernels import batch, driver
 from handfm.kernels import ffm as kernel
 from handfm.kernels.primitives import Vectors, prefetch, sqrt, total, zero
@@ -70,6 +70,7 @@ print(f"An epoch reads and writes {2 * used / 1e6:.0f} MB of the two.")
 # The reference sets the standard. Each version will be a function `train(V, G, n)`, which steps
 # through the first `n` rows. `measure` checks that it moves $V$ as the reference does, and then
 # takes the best of three timings. The check also makes Numba compile, which we do not want to time.
+# `room` makes the two arrays, which we will later want to lay out in other ways.
 
 
 # %%
@@ -98,8 +99,13 @@ wanted = change_in_ten_rows(reference, start.copy(), np.ones_like(start))
 times = {}
 
 
-def measure(name, train, n=n_rows, copy=np.copy):
-    V, G = copy(start), copy(np.ones_like(start))
+def plain_arrays():
+    return np.empty_like(start), np.empty_like(start)
+
+
+def measure(name, train, n=n_rows, room=plain_arrays):
+    V, G = room()
+    V[...], G[...] = start, 1
     error = gradcheck.relative_error(change_in_ten_rows(train, V, G), wanted)
     assert error < 1e-4
     seconds = []
@@ -262,12 +268,11 @@ def d_score_of(S, y, F):
 
 
 @inlined
-def step(V_run, G_run, S_run, pieces, a, j_a, scale):
-    for piece in range(pieces):
-        d_V = scale * S_run[a, piece]  # FFM.6
-        G = G_run[j_a, piece] + d_V * d_V
-        G_run[j_a, piece] = G
-        V_run[j_a, piece] -= RATE * d_V / sqrt(G)
+def step(V_run, G_run, S_run, piece, a, j_a, scale):
+    d_V = scale * S_run[a, piece]  # FFM.6
+    G = G_run[j_a, piece] + d_V * d_V
+    G_run[j_a, piece] = G
+    V_run[j_a, piece] -= RATE * d_V / sqrt(G)
 
 
 @compiled
@@ -278,7 +283,8 @@ def vector_loop(V, S, V_run, G_run, S_run, pieces, j, x, y):
             offer(V, S, a, j[i, a], x[i, a], F)
         d_score = d_score_of(S, y[i], F)
         for a in range(F):
-            step(V_run, G_run, S_run, pieces, a, j[i, a], d_score * x[i, a])
+            for piece in range(pieces):
+                step(V_run, G_run, S_run, piece, a, j[i, a], d_score * x[i, a])
 
 
 def by_vectors(V, G, n):
@@ -311,14 +317,14 @@ def on_lines(loop):
     return train
 
 
-def padded_copy(array):
-    copy = aligned_copy(array)
-    fill_padding(copy, 1)  # with a G of 0, the padding's step would be 0 / √0
-    return copy
+def aligned_apart():
+    V, G = aligned_copy(start), aligned_copy(start)
+    fill_padding(G, 1)  # with a G of 0, the padding's step would be 0 / √0
+    return V, G
 
 
 assert as_lines(S_aligned).shape == (F, 10, 16) and S_aligned.ctypes.data % 64 == 0
-measure("5. Aligned lines", on_lines(vector_loop), copy=padded_copy)
+measure("5. Aligned lines", on_lines(vector_loop), room=aligned_apart)
 
 # %% [markdown]
 # ## Step 6: ask for memory early
@@ -347,63 +353,91 @@ def burst_loop(V, S, V_run, G_run, S_run, pieces, j, x, y):
             offer(V, S, a, j[i, a], x[i, a], F)
         d_score = d_score_of(S, y[i], F)
         for a in range(F):
-            step(V_run, G_run, S_run, pieces, a, j[i, a], d_score * x[i, a])
+            for piece in range(pieces):
+                step(V_run, G_run, S_run, piece, a, j[i, a], d_score * x[i, a])
 
 
-measure("6. Prefetch, in a burst", on_lines(burst_loop), copy=padded_copy)
+measure("6. Prefetch, in a burst", on_lines(burst_loop), room=aligned_apart)
 
 # %% [markdown]
 # ## Step 7: ask a little at a time
 #
 # That is $2 \cdot 39 \cdot 10 = 780$ requests at once, and a processor can have only some dozens on
-# their way. If the rest have to queue, the arithmetic waits behind them. So we try moving the two
-# calls into the loops that do the work. Each asks for ten lines, and then has something to do while
-# they come. The requests are the same as in step 6, so any difference in time comes from when they
-# are made.
+# their way. If the rest have to queue, the arithmetic waits behind them. So we move the requests
+# into the update's inner loop. For each line that it steps, it asks for one line of the next row's
+# $V$, and one of the $G$ that it will need two entries on. `prefetch(V_run, (j, piece))` asks
+# for a single line.
+#
+# A run's first line is the slowest, because the processor must also look up which **page** of
+# memory it is on. So we ask for the first lines earlier still, two rows ahead.
 
 
 # %%
 @compiled
 def spread_loop(V, S, V_run, G_run, S_run, pieces, j, x, y):
-    F = j.shape[1]
+    F, last = j.shape[1], len(y) - 1
     for i in range(len(y)):
-        coming = min(i + 1, len(y) - 1)
+        for feature in j[min(i + 2, last)]:
+            prefetch(V_run, (feature, 0))
+            prefetch(G_run, (feature, 0))
         for a in range(F):
-            prefetch(G_run, j[i, a])
             offer(V, S, a, j[i, a], x[i, a], F)
         d_score = d_score_of(S, y[i], F)
         for a in range(F):
-            prefetch(V_run, j[coming, a])
-            step(V_run, G_run, S_run, pieces, a, j[i, a], d_score * x[i, a])
+            j_a, j_next, j_soon = j[i, a], j[min(i + 1, last), a], j[i, min(a + 2, F - 1)]
+            for piece in range(pieces):
+                prefetch(V_run, (j_next, piece))
+                prefetch(G_run, (j_soon, piece))
+                step(V_run, G_run, S_run, piece, a, j_a, d_score * x[i, a])
 
 
-measure("7. Prefetch, spread out", on_lines(spread_loop), copy=padded_copy)
+measure("7. Prefetch, spread out", on_lines(spread_loop), room=aligned_apart)
+
+# %% [markdown]
+# ## Step 8: keep together what is used together
+#
+# A feature's $V$ and its $G$ are always wanted together, yet they lie in two arrays, 100 MB apart.
+# That is two pages to look up, and two short runs to fetch. `side_by_side` makes two arrays that
+# take turns in one piece of memory: ten lines of `V[0]`, ten of `G[0]`, ten of `V[1]`, and so on.
+# They are indexed as before, so the loop does not change.
+
+
+# %%
+def aligned_together():
+    V, G = side_by_side(2, start.shape, np.float32)
+    fill_padding(G, 1)
+    return V, G
+
+
+V, G = aligned_together()
+assert G[0].ctypes.data - V[0].ctypes.data == V[1].ctypes.data - G[0].ctypes.data == 640  # bytes
+measure("8. V beside G", on_lines(spread_loop), room=aligned_together)
 
 # %% [markdown]
 # ## The real kernel
 #
-# The library's kernel is step 7, made to work for any row. Here is its outer loop. A `Block` holds
+# The library's kernel is step 8, made to work for any row. Here is its outer loop. A `Block` holds
 # a parameter `theta` together with its `G`, its $\lambda$ and its unit, and `work` holds $S$.
-# `coming` is a row that we will reach soon, and `advance` counts the step, which Adam needs.
+# `coming` is the row two visits on, and `send_for` prefetches a block's `theta` and `G` together.
+# `advance` counts the step, which Adam needs.
 
 # %%
 show_source(kernel.train)
 
 # %% [markdown]
-# `forward` is our `offer` and `d_score_of`, up to the score, with `send_for` as the prefetch.
-# Training has it send for this row's $G$, and prediction for the next row's $V$. It handles two
-# more cases. A row may use only a few of many fields, so $S$ is indexed by **slots**, which number
+# `forward` is our `offer` and `d_score_of`, up to the score. It handles two more cases.
+# A row may use only a few of many fields, so $S$ is indexed by **slots**, which number
 # the `m` fields that the row has. And a field may have several entries, which are added into its
 # column of $S$, each first pairing with those before it.
 
 # %%
 show_source(kernel.forward)
-show_source(kernel.send_for)
 
 # %% [markdown]
-# `update` is our `step`, with L2 added. `descend` does OPT.2 to OPT.8 for one piece. The branch
-# with `line` is step 5, and the other is step 4, for a row that lacks some fields. The copy at the
-# top is for a rare case: a feature that is in one row twice, in two fields.
+# `update` is our last loop over `a`, with L2 added. `descend` is our `step`, for any optimizer. The
+# branch with `line` is steps 5 and 7. The other is step 4, for a row that lacks some fields, and it
+# fetches only the vectors that are needed. The copy at the top is for a rare case: a feature that
+# is in one row twice, in two fields.
 
 # %%
 show_source(kernel.update)
@@ -429,7 +463,7 @@ def library(V, G, n):
     trainer.run(examples, order, masks=None, steps_done=0)
 
 
-measure("The library's kernel", library, copy=padded_copy)
+measure("The library's kernel", library, room=aligned_together)
 
 # %%
 print("Version                     µs a row   speed against the line above")
@@ -459,7 +493,7 @@ show_figure(
 # instructions are. A step may gain nothing alone, and still clear the way for the next. So measure,
 # at the real size, and check the result after every change.
 #
-# Every version does $O(n^2 k)$ work for a row. Steps 3 to 7 changed where the numbers lie, how many
+# Every version does $O(n^2 k)$ work for a row. Steps 3 to 8 changed where the numbers lie, how many
 # are handled at once, and when they are fetched.
 #
 # ## A second core
@@ -483,7 +517,7 @@ print(f"{20 / levels:.1%} of the features make {common:.0%} of the entries.")
 # ## Exercises
 #
 # **Where is it?** `V` has the shape (D, F, k), and each feature's run is padded to a multiple of 16
-# numbers. How many numbers lie in memory before `V[j, f, c]`?
+# numbers, as in step 5. How many numbers lie in memory before `V[j, f, c]`?
 
 
 # %%
