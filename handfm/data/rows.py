@@ -202,7 +202,7 @@ def from_matrix(matrix: Any) -> Rows:
         values = matrix[present]
         _require_finite(values, indptr)
         return Rows._trusted(indptr, np.nonzero(present)[1], values, None, matrix.shape[1])
-    _, width = checked_indices([], "feature", matrix.shape[1])
+    width = _checked_count(matrix.shape[1], "feature")
     try:
         csr = _safe_to_convert(matrix).tocsr()
         features, _ = checked_indices(csr.indices, "feature", width)
@@ -251,14 +251,18 @@ def checked_indices(indices: ArrayLike, what: str, count: int | None) -> tuple[A
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
         raise ValueError(f"Each {what} must be a whole number, in a flat list.")
     low, high = (int(given.min()), int(given.max())) if given.size else (0, -1)
-    count = high + 1 if count is None else int(count)
     if low < 0:
         raise ValueError(f"The {what} index {low} is negative. Number them from 0.")
-    if count > MAX_INDEX + 1:
-        raise ValueError(f"{count:,} {what}s are past the limit of {MAX_INDEX + 1:,}. Hash them.")
+    count = _checked_count(high + 1 if count is None else count, what)
     if high >= count:
         raise ValueError(f"The {what} index {high} is out of range for {count} {what}s.")
     return given.astype(np.int32), count
+
+
+def _checked_count(count: int, what: str) -> int:
+    if count > MAX_INDEX + 1:
+        raise ValueError(f"{count:,} {what}s are past the limit of {MAX_INDEX + 1:,}. Hash them.")
+    return int(count)
 
 
 def _checked_indptr(indptr: ArrayLike, n_entries: int) -> Array:
@@ -315,6 +319,8 @@ def _require_finite(values: Array, indptr: Array) -> None:
 
 
 def _frozen(array: Array, dtype: Any) -> Array:
-    view = np.ascontiguousarray(array, dtype).view()
-    view.setflags(write=False)
-    return view
+    array = np.ascontiguousarray(array, dtype)
+    if array.flags.writeable:
+        array = array.view()  # so that the caller's own array stays writable
+        array.setflags(write=False)
+    return array

@@ -103,7 +103,9 @@ def stepper(
 
 def slice_work(n_jobs: int) -> int:
     """How much training is done between two chances to stop."""
-    return SLICE_WORK * _threads(n_jobs)
+    threads = _threads(n_jobs)
+    # Threads wait for each other at the end of a slice, so theirs are twice as long.
+    return SLICE_WORK if threads == 1 else 2 * SLICE_WORK * threads
 
 
 def work_of(weights: Weights, n: Any) -> Any:

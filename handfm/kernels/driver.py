@@ -62,13 +62,17 @@ class Trainer:
         self._longest = longest
         self._copies: Copies | None = None
         self._arrays = {name: (params[name], *rule.state[name]) for name in _names(model)}
-        self._threads = [self._equipment(self._arrays, slice(None))]
+        self._threads = [self._equipment(self._arrays, rule.unit, rule.l2, paired)]
         self._train: Any = None
 
     def use_threads(self, threads: int, counts: Array) -> None:
         """Share each `run` out. `counts` is how often each feature is expected in one."""
         self._copies = copies = Copies(self._arrays, counts, threads)
-        self._threads = [self._equipment(arrays, copies.owners) for arrays in copies.arrays]
+        unit, l2 = dict(self._rule.unit), dict(self._rule.l2)
+        table = np.stack([per[name] for per in (unit, l2) for name in PER_FEATURE], axis=1)
+        unit["w"], unit["V"], l2["w"], l2["V"] = table.take(copies.owners, 0).T
+        paired = self._paired[copies.owners]
+        self._threads = [self._equipment(arrays, unit, l2, paired) for arrays in copies.arrays]
 
     def run(
         self,
@@ -105,12 +109,10 @@ class Trainer:
         copies.average()
         return summed_loss
 
-    def _equipment(self, arrays: Arrays, owners: Any) -> tuple[tuple[Any, ...], Any]:
-        """One thread's blocks and scratch space. `owners` is the feature in each row of w and V."""
-        unit, l2 = dict(self._rule.unit), dict(self._rule.l2)
-        if not isinstance(owners, slice):
-            columns = [per[name] for per in (unit, l2) for name in PER_FEATURE]
-            unit["w"], unit["V"], l2["w"], l2["V"] = np.stack(columns, axis=1).take(owners, 0).T
+    def _equipment(
+        self, arrays: Arrays, unit: dict[str, Array], l2: dict[str, Array], paired: Array
+    ) -> tuple[tuple[Any, ...], Any]:
+        """One thread's blocks and scratch space."""
 
         def block(name: str, view: Callable[[str, Array], Any]) -> Block:
             theta, *state = (view(name, array) for array in arrays[name])
@@ -121,7 +123,7 @@ class Trainer:
         if self._model == "ffm":
             blocks.append(block("V", lambda _, array: Vectors(as_lines(array))))
         if self._model == "afm":
-            blocks.append(self._paired[owners])
+            blocks.append(paired)
         return tuple(blocks), MODELS[self._model].workspace(self._params, self._longest)
 
 
