@@ -253,7 +253,7 @@ class Estimator(Settings):
                 self._run = None
         if ended and run.refit and all_rows is not None:
             weights.state = {}  # make room. Until the new model is whole, this one stays in use
-            weights.lay_out()
+            weights.lay_out()  # V shared its memory with the state
             with self._training(all_rows, None, weights.seed) as training:
                 training.refit(self.best_epoch_)
             self._weights = training.weights

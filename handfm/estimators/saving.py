@@ -21,12 +21,7 @@ from handfm.estimators.schema import Schema
 from handfm.estimators.settings import MAX_FACTORS
 from handfm.estimators.tasks import Classifier
 from handfm.estimators.training import Run
-from handfm.estimators.weights import (
-    STATE_ARRAYS,
-    Scales,
-    Weights,
-    shapes_of,
-)
+from handfm.estimators.weights import STATE_ARRAYS, Scales, Weights, shapes_of
 
 FORMAT, VERSION = "handfm", 1
 _CLASSES = {estimator.__name__: estimator for estimator in ESTIMATORS.values()}

@@ -10,13 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.layout import (
-    aligned_zeros,
-    fill_padding,
-    padded,
-    side_by_side,
-    spare_rows,
-)
+from handfm.data.layout import aligned_zeros, fill_padding, padded, side_by_side, spare_rows
 from handfm.data.rows import Array
 from handfm.estimators.limits import require_memory
 from handfm.reference.batch import PER_FEATURE, Arrays
