@@ -253,7 +253,7 @@ def checked_indices(indices: ArrayLike, what: str, count: int | None) -> tuple[A
     low, high = (int(given.min()), int(given.max())) if given.size else (0, -1)
     if low < 0:
         raise ValueError(f"The {what} index {low} is negative. Number them from 0.")
-    count = _checked_count(high + 1 if count is None else count, what)
+    count = _checked_count(high + 1 if count is None else int(count), what)
     if high >= count:
         raise ValueError(f"The {what} index {high} is out of range for {count} {what}s.")
     return given.astype(np.int32), count

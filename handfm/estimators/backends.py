@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from handfm import reference
+from handfm.data.layout import padded
 from handfm.data.rows import Array, Rows
 from handfm.estimators.limits import require_memory, require_short_rows
 from handfm.estimators.weights import Weights
@@ -158,7 +159,7 @@ def _longest(weights: Weights, rows: Rows) -> int:
     if longest > 64:
         require_short_rows(weights.model, longest)
         require_memory(
-            2 * longest * V[0].nbytes,
+            2 * longest * padded(V[0].size) * V.itemsize,
             f"A row of {longest:,} entries",
             "Shorten it, or reduce n_factors.",
         )
