@@ -63,23 +63,43 @@ def test_an_install_with_no_writable_cache(tmp_path):
     assert set(tmp_path.rglob("*")) == before
 
 
-@pytest.mark.parametrize("fault", ["empty index", "empty code", "unwritable"])
+@pytest.mark.parametrize("fault", ["empty index", "empty code", "renamed type", "unwritable"])
 def test_a_broken_cache_only_costs_time(fault, tmp_path, monkeypatch):
     import numba
 
-    from handfm.data.jit import compiled
+    from handfm.kernels.jit import compiled
 
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     assert compiled(doubled)(2) == 4
     again = compiled(doubled)
     (path,) = tmp_path.rglob("*.nbc" if fault == "empty code" else "*.nbi")
-    path.write_bytes(b"")
+    path.write_bytes(b"chandfm.kernels.gone\nWork\n." if fault == "renamed type" else b"")
     if fault == "unwritable":  # even for root
         path.unlink()
         path.mkdir()
     assert again(3) == 6
     mended = compiled(doubled)
     assert mended(4) == 8 and bool(mended.stats.cache_hits) == (fault != "unwritable")
+
+
+def test_an_upgrade_never_runs_the_old_machine_code(tmp_path):
+    """Only a function that the kernel calls is edited, which Numba alone would not notice."""
+    package = tmp_path / "handfm"
+    shutil.copytree(Path(handfm.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
+    helper, jit = package / "kernels" / "helper.py", "from handfm.kernels.jit import *\n"
+    (package / "kernels" / "caller.py").write_text(
+        f"{jit}from handfm.kernels.helper import factor\n"
+        "@compiled\ndef scaled(x): return factor() * x\n"
+    )
+    code = """
+        import sys
+        sys.path.insert(0, sys.argv[1])
+        from handfm.kernels.caller import scaled
+        print(scaled(1), len(scaled.stats.cache_hits))
+    """
+    for factor, expected in ((2, "2 0"), (2, "2 1"), (30, "30 0")):
+        helper.write_text(f"{jit}@inlined\ndef factor(): return {factor}\n")
+        assert toys.python(code, tmp_path).strip() == expected
 
 
 def doubled(x):

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.jit import compiled, inlined
 from handfm.data.layout import aligned_zeros
 from handfm.data.rows import Array
 from handfm.kernels import linear
 from handfm.kernels.batch import Csr, Row, Samples, look_ahead, row_at
+from handfm.kernels.jit import compiled, inlined
 from handfm.kernels.losses import weighted_loss
 from handfm.kernels.optimizers import Optimizer, advance, descend, prefetch_block
 from handfm.kernels.primitives import Vectors, prefetch, total, where_positive, width, zero

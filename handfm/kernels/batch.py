@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from handfm.data.jit import inlined
 from handfm.data.layout import LANES
 from handfm.data.rows import Array
+from handfm.kernels.jit import inlined
 from handfm.kernels.primitives import prefetch
 
 Csr = tuple[Array, Array, Array, Array]  # indptr, then each entry's feature, field and value

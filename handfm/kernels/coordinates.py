@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.jit import compiled, entry_point, inlined
 from handfm.data.layout import aligned_zeros, as_lines
 from handfm.data.rows import Array, Rows
 from handfm.kernels.batch import Csr, row_at
+from handfm.kernels.jit import compiled, entry_point, inlined
 from handfm.kernels.primitives import Vectors, prefetch, sqrt, total, width, zero
 from handfm.kernels.subnormals import Flushed
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from handfm.data.examples import Examples
-from handfm.data.jit import entry_point
 from handfm.data.rows import Array, Rows
 from handfm.kernels import losses, optimizers
 from handfm.kernels.batch import Csr, Samples
+from handfm.kernels.jit import entry_point
 from handfm.kernels.optimizers import Block, Optimizer
 from handfm.kernels.primitives import Vectors
 from handfm.kernels.subnormals import Flushed

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.jit import compiled, inlined
 from handfm.data.layout import aligned_zeros, as_lines
 from handfm.data.rows import Array
 from handfm.kernels import linear
 from handfm.kernels.batch import Csr, Row, Samples, look_ahead, may_repeat, row_at, row_of_visit
+from handfm.kernels.jit import compiled, inlined
 from handfm.kernels.losses import weighted_loss
 from handfm.kernels.optimizers import Block, Optimizer, advance, descend, prefetch_block
 from handfm.kernels.primitives import Vectors, prefetch, total, zero

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from handfm.data.jit import compiled, inlined
 from handfm.data.rows import Array
 from handfm.kernels.batch import Csr, Row, Samples, look_ahead, row_at
+from handfm.kernels.jit import compiled, inlined
 from handfm.kernels.losses import weighted_loss
 from handfm.kernels.optimizers import Block, Optimizer, advance, descend
 from handfm.kernels.primitives import prefetch

@@ -2,8 +2,8 @@
 
 import math
 
-from handfm.data.jit import inlined
 from handfm.kernels.batch import Samples
+from handfm.kernels.jit import inlined
 
 LOGISTIC, SQUARED, POISSON = range(3)
 CODES = {"logistic": LOGISTIC, "squared": SQUARED, "poisson": POISSON}

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from handfm.data.jit import inlined
 from handfm.data.rows import Array
+from handfm.kernels.jit import inlined
 from handfm.kernels.primitives import prefetch, sqrt
 
 SGD, ADAGRAD, ADAM = 0, 1, 2

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.jit import compiled, entry_point, inlined
 from handfm.data.layout import aligned_zeros
 from handfm.data.log import DECAY, FORGOTTEN, Blocks, Step
 from handfm.data.rows import Array
+from handfm.kernels.jit import compiled, entry_point, inlined
 from handfm.kernels.primitives import Vectors, prefetch, sqrt, total, width, zero
 from handfm.kernels.subnormals import Flushed
 

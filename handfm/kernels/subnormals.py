@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from handfm.data.jit import compiled
+from handfm.kernels.jit import compiled
 
 _MACHINE = platform.machine().lower()
 _IS_X86, _IS_ARM = _MACHINE in ("x86_64", "amd64"), _MACHINE in ("aarch64", "arm64")

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from handfm.data.jit import compiled
 from handfm.data.layout import LANES, aligned_copy, as_lines, lengthened, spare_rows
 from handfm.data.rows import Array, Rows
+from handfm.kernels.jit import compiled
 
 # An average has come only as far as one thread has, so each must have enough steps of its own.
 OWN_STEPS = 250

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from handfm.data.jit import compiled, inlined
 from handfm.data.log import Log
 from handfm.data.rows import Array
+from handfm.kernels.jit import compiled, inlined
 from handfm.kernels.subnormals import Flushed
 
 USERS, ITEMS = 256, 2048  # the scores of one matrix product, which should stay in the cache

@@ -166,13 +166,10 @@ def _pieces(
 
 def _scanner(has_fields: bool, dtype: np.dtype[Any]) -> Any:
     try:
-        from numba import config
-
         from handfm.data.files.scanner import Scanner
     except ImportError:  # no Numba: the same result, more slowly
         return None
-    # Uncompiled, the scanner's unsigned arithmetic would overflow, and be slower still.
-    return None if vars(config)["DISABLE_JIT"] else Scanner(has_fields, dtype)
+    return Scanner(has_fields, dtype)
 
 
 def _as_rows(block: Block, text: str, path: FilePath, first_line: int) -> Rows:

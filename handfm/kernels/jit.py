@@ -1,12 +1,13 @@
 """How every compiled function in the package is compiled. Importing this imports Numba."""
 
+import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from pickle import UnpicklingError
+from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 # nogil: plain Python threads can run kernels side by side, which is safe after a fork too.
 # error_model: a division by zero gives inf, as in NumPy, so no test guards each division.
@@ -14,18 +15,39 @@ from numba.core.caching import FunctionCache
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 
+def _digest_of_sources() -> str:
+    """Hash every file that can change the machine code. The kernels import only from `data`."""
+    package = Path(__file__).parents[1]
+    sources = sorted([*package.glob("kernels/*.py"), *package.glob("data/*.py")])
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources)))
+    digest.update(repr(vars(numba.config)["BOUNDSCHECK"]).encode())
+    return digest.hexdigest()[:16]
+
+
+_DIGEST = _digest_of_sources()
+
+
 class _Cache(FunctionCache):
-    """Numba's cache on disk. It only saves time, so one that fails must not stop anything."""
+    """Numba's cache on disk. It only saves time, so a cache that fails must not stop anything.
+
+    Numba notices an edit to a kernel's own file, but not one to a function that the kernel calls.
+    The files are therefore named after all the sources, and an upgrade never finds the old ones.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        name, stamp = f"{self._impl.filename_base}-{_DIGEST}", self._impl.locator.get_source_stamp()
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)
 
     def load_overload(self, *args: Any) -> Any:
         try:
             return super().load_overload(*args)
-        except (OSError, EOFError, UnpicklingError):  # as a full disk or a power cut leaves it
+        except Exception:  # a damaged file can make pickle or LLVM raise any error
             with suppress(OSError):
                 self.flush()
 
     def save_overload(self, *args: Any) -> None:
-        with suppress(OSError, EOFError, UnpicklingError):
+        with suppress(Exception):
             super().save_overload(*args)
 
 
