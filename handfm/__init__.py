@@ -5,11 +5,8 @@ Everything else, such as all of `data`, `estimators` and `kernels`, is private.
 """
 
 from handfm import datasets, gradcheck, metrics, plots, reference
-from handfm.data.files.data_file import read_chunks
-from handfm.data.files.sparse_text import read_libffm, read_libsvm
-from handfm.data.files.sparse_writing import write_libffm, write_libsvm
 from handfm.data.rows import Rows
-from handfm.data.tables.encoder import Encoder
+from handfm.encoding.encoder import Encoder
 from handfm.estimators.classes import (
     AFMClassifier,
     AFMRegressor,
@@ -22,6 +19,9 @@ from handfm.estimators.libffm_model import load_libffm_model, save_libffm_model
 from handfm.estimators.loading import load
 from handfm.estimators.own import Classifier, Regressor
 from handfm.estimators.recommender.estimator import FMRecommender
+from handfm.io.data_file import read_chunks
+from handfm.io.sparse_text import read_libffm, read_libsvm
+from handfm.io.sparse_writing import write_libffm, write_libsvm
 
 __version__ = "0.1.0"
 

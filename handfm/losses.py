@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from handfm import metrics
+from handfm.data.messages import setting
 from handfm.data.rows import Array
-from handfm.data.spelling import setting
 from handfm.data.survey import Scales
 from handfm.reference import losses as reference
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from handfm import cli
-from handfm.data.files.delimited import iter_table
+from handfm.io.delimited import iter_table
 
 cli._parser = functools.cache(cli._parser)  # building it would take most of a small command's time
 SHARED = Path(__file__).parents[2] / "shared" / "data"

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 from handfm import datasets
-from handfm.data.tables.encoder import Encoder
+from handfm.encoding.encoder import Encoder
 from handfm.reference import afm, ffm, fm, pad
 
 MODELS = {datasets.make_fm: fm, datasets.make_ffm: ffm, datasets.make_afm: afm}

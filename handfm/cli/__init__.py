@@ -22,7 +22,7 @@ from handfm.cli import (
     train,
 )
 from handfm.cli.flags import spelled
-from handfm.data.spelling import as_flag
+from handfm.data.messages import as_flag
 
 COMMANDS = (
     demo,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO
 
-from handfm.data.tables.values import printable
+from handfm.encoding.values import printable
 
 
 class Terminated(KeyboardInterrupt):

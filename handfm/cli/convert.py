@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from handfm.cli import flags, inputs, labels, outputs, training_file
-from handfm.data.files.data_file import DataFile
-from handfm.data.files.opening import PACKINGS, atomic_write
-from handfm.data.files.sparse_writing import write_chunk
 from handfm.data.rows import Array
-from handfm.data.tables import encoder_state
-from handfm.data.tables.encoder import Encoder
-from handfm.data.tables.frames import match
+from handfm.encoding import encoder_state
+from handfm.encoding.encoder import Encoder
+from handfm.encoding.frames import match
 from handfm.estimators.evaluating import trained_on
 from handfm.estimators.loading import load
+from handfm.io.data_file import DataFile
+from handfm.io.opening import PACKINGS, atomic_write
+from handfm.io.sparse_writing import write_chunk
 
 FORMAT, VERSION = "handfm vocabulary", 1
 _LIBSVM_ENDINGS = (".svm", ".libsvm", ".libfm", ".svmlight")

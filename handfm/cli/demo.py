@@ -9,8 +9,8 @@ import numpy as np
 
 from handfm import datasets, metrics
 from handfm.cli import flags
-from handfm.data.tables import frames
-from handfm.data.tables.encoder import Encoder
+from handfm.encoding import frames
+from handfm.encoding.encoder import Encoder
 from handfm.estimators.classes import AFMClassifier, FFMClassifier, FMClassifier
 
 MAX_EPOCHS = 12

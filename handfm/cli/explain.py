@@ -9,11 +9,11 @@ import numpy as np
 
 from handfm import plots
 from handfm.cli import flags, inputs, outputs, pictures
-from handfm.data.files.data_file import DataFile
-from handfm.data.tables.values import printable
+from handfm.encoding.values import printable
 from handfm.estimators.effects import Table
 from handfm.estimators.explaining import Explanation, largest_terms
 from handfm.estimators.tasks import Classification
+from handfm.io.data_file import DataFile
 
 ROWS_TO_SHOW, ROWS_TO_AVERAGE = 5, 10_000
 TERMS, VALUES = 10, 30  # how many are listed

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, cast
 
-from handfm.data.files.data_file import DataFile
-from handfm.data.files.header import comma_list
-from handfm.data.tables import fitting
-from handfm.data.tables.columns import KINDS
-from handfm.data.tables.encoder import Encoder
-from handfm.data.tables.frames import match_all
+from handfm.encoding import fitting
+from handfm.encoding.columns import KINDS
+from handfm.encoding.encoder import Encoder
+from handfm.encoding.frames import match_all
 from handfm.estimators.classes import ESTIMATORS
+from handfm.io.data_file import DataFile
+from handfm.io.header import comma_list
 
 SETTINGS = {
     field.name: field

@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from handfm.cli import flags
-from handfm.data.files.cells import holds_numbers
-from handfm.data.files.data_file import CHUNK_ROWS, FORMATS, DataFile, find_format
-from handfm.data.files.opening import Copy, FilePath
-from handfm.data.tables.encoder import Encoder
-from handfm.data.tables.frames import listed
+from handfm.encoding.encoder import Encoder
+from handfm.encoding.frames import listed
 from handfm.estimators.evaluating import trained_on
 from handfm.estimators.libffm_model import NotLibffmError, load_libffm_model
 from handfm.estimators.loading import load
 from handfm.estimators.recommender.estimator import FMRecommender
 from handfm.estimators.settings import check_values
+from handfm.io.cells import holds_numbers
+from handfm.io.data_file import CHUNK_ROWS, FORMATS, DataFile, find_format
+from handfm.io.opening import Copy, FilePath
 
 ZIP_MAGIC = b"PK\x03\x04"  # how an .npz file starts
 

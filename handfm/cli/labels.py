@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from handfm.data.files.data_file import Chunk, DataFile, FileError
-from handfm.data.files.header import comma_list
 from handfm.data.rows import Array
-from handfm.data.tables import values
+from handfm.encoding import values
+from handfm.io.data_file import Chunk, DataFile, FileError
+from handfm.io.header import comma_list
 
 TASKS = ("binary", "regression")
 _MANY = 12  # labels, past which nobody wants them listed

@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from handfm.cli.console import as_text
-from handfm.data.files.opening import atomic_write_packed
-from handfm.data.tables.values import number_or_word, printable
+from handfm.encoding.values import number_or_word, printable
+from handfm.io.opening import atomic_write_packed
 
 _SPOOL_BYTES = 2**23  # a longer result waits on disk
 

@@ -6,7 +6,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from handfm.data.files.opening import atomic_write
+from handfm.io.opening import atomic_write
 
 IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from handfm.cli import flags, inputs, outputs
-from handfm.data.files.data_file import DataFile
-from handfm.data.tables.frames import CellError, match
+from handfm.encoding.frames import CellError, match
 from handfm.estimators.recommender.estimator import FMRecommender, check_settings
 from handfm.estimators.recommender.fitting import SideError
+from handfm.io.data_file import DataFile
 
 TRAINING = ("user", "item", "time", "users", "items", "n_negatives")
 LISTS = ("n", "among", "exclude_seen")

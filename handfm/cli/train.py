@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from handfm.cli import console, flags, history, inputs, labels, outputs, recommender, training_file
-from handfm.data.files.data_file import DataFile
 from handfm.data.rows import Array
-from handfm.data.tables.encoder import Encoder
+from handfm.encoding.encoder import Encoder
 from handfm.estimators.classes import ESTIMATORS
 from handfm.estimators.evaluating import has_trained, trained_on
 from handfm.estimators.settings import check_settings
+from handfm.io.data_file import DataFile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from handfm.cli import labels
-from handfm.data.files.data_file import Chunk, DataFile
 from handfm.data.rows import Array, Rows
-from handfm.data.tables.encoder import Encoder, fit_chunks
+from handfm.encoding.encoder import Encoder, fit_chunks
 from handfm.estimators.sources import Source, Stream
+from handfm.io.data_file import Chunk, DataFile
 
 
 def measure(

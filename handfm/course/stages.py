@@ -16,7 +16,7 @@ from handfm.course.assignments import HIDDEN_UNITS, Assignment
 from handfm.course.cases import Case
 from handfm.course.submission import NotAttempted, Refused, Submission, Wrong
 from handfm.data.rows import Array
-from handfm.data.tables import frames
+from handfm.encoding import frames
 from handfm.reference import linear
 from handfm.reference.batch import PER_FEATURE
 

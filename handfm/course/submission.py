@@ -16,7 +16,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from handfm.course.assignments import ASSIGNMENTS
-from handfm.data.tables.values import printable
+from handfm.encoding.values import printable
 
 FILE = "<submission>"  # what tracebacks call the student's code
 _PACKAGE = Path(__file__).parents[1]

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from handfm.data.files.opening import FilePath, atomic_write
-from handfm.data.settings_mixin import Configurable, not_fitted
-from handfm.data.tables.encoder import Encoder
+from handfm.data.configurable import Configurable, not_fitted
+from handfm.encoding.encoder import Encoder
 from handfm.estimators import archive
 from handfm.estimators.archive import Archive
+from handfm.io.opening import FilePath, atomic_write
 
 
 class Transaction(ExitStack):

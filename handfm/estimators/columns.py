@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from handfm.data.rows import Array, Rows
-from handfm.data.tables.amounts import Scaled, Vector
-from handfm.data.tables.frames import listed
+from handfm.encoding.amounts import Scaled, Vector
+from handfm.encoding.frames import listed
 from handfm.estimators import effects
 from handfm.estimators.reading import Schema
 

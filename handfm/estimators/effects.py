@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.data.tables import binning
-from handfm.data.tables.categories import _WEEKDAYS
-from handfm.data.tables.values import moment
+from handfm.encoding import binning
+from handfm.encoding.categories import _WEEKDAYS
+from handfm.encoding.values import moment
 
 Table = dict[str, Array]
 RANGES = 20  # about how many an amount is cut into

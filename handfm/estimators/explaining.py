@@ -13,7 +13,7 @@ import numpy as np
 
 from handfm.data.limits import require_memory
 from handfm.data.rows import Array, Rows
-from handfm.data.tables.values import printable
+from handfm.encoding.values import printable
 from handfm.estimators.columns import Columns, with_fields
 from handfm.estimators.effects import Levels, Table, by_level
 from handfm.estimators.fitted import Fitted

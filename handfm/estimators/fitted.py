@@ -12,7 +12,7 @@ from handfm.data.layout import aligned_copy
 from handfm.data.limits import MAX_FACTORS
 from handfm.data.rows import MAX_INDEX, Array, checked_indices
 from handfm.data.survey import Scales
-from handfm.data.tables.encoder import Encoder
+from handfm.encoding.encoder import Encoder
 from handfm.estimators import targets
 from handfm.estimators.archive import Archive, Header, UnusableError, require
 from handfm.estimators.epochs import Record, Run

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from handfm.data.examples import Examples
+from handfm.data.messages import either, setting
 from handfm.data.rows import Array, Rows
-from handfm.data.spelling import either, setting
 from handfm.data.survey import Survey
 from handfm.estimators import targets
 from handfm.estimators.base import Transaction, draw_seed

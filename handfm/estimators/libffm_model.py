@@ -13,14 +13,14 @@ from typing import BinaryIO
 
 import numpy as np
 
-from handfm.data.files.opening import FilePath, atomic_write, option
 from handfm.data.limits import MAX_FACTORS, MAX_FIELDS, require_memory
+from handfm.data.messages import setting
 from handfm.data.rows import MAX_INDEX, Array
-from handfm.data.spelling import setting
 from handfm.estimators.classes import FFMClassifier
 from handfm.estimators.fitted import Fitted
 from handfm.estimators.reading import Schema
 from handfm.estimators.supervised import Estimator
+from handfm.io.opening import FilePath, atomic_write, option
 from handfm.losses import LOSSES
 from handfm.models.ffm import FFM
 from handfm.solvers.weights import Weights

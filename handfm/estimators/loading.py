@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from handfm.data.files.opening import FilePath
 from handfm.estimators import archive, own
 from handfm.estimators.classes import ESTIMATORS
 from handfm.estimators.recommender.estimator import FMRecommender
+from handfm.io.opening import FilePath
 
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from handfm.data.survey import Scales
-from handfm.data.tables import assembly, columns, encoder
+from handfm.encoding import assembly, columns, encoder
 from handfm.estimators.epochs import Run
 from handfm.estimators.fitted import Fitted
 from handfm.estimators.reading import Schema

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from handfm.data.files.opening import option
-from handfm.data.files.per_field import Numbering
 from handfm.data.limits import MAX_FIELDS, MAX_IMPLICIT_FIELDS
+from handfm.data.messages import setting
 from handfm.data.rows import Array, Rows, canonical, checked_indices, from_matrix
-from handfm.data.spelling import setting
-from handfm.data.tables import frames, guards
-from handfm.data.tables.encoder import Encoder
+from handfm.encoding import frames, guards
+from handfm.encoding.encoder import Encoder
+from handfm.io.opening import option
+from handfm.io.per_field import Numbering
 from handfm.models.base import Model
 
 

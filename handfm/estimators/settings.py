@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from handfm.data.limits import MAX_FACTORS
-from handfm.data.spelling import either, setting
-from handfm.data.tables.encoder import Encoder
+from handfm.data.messages import either, setting
+from handfm.encoding.encoder import Encoder
 from handfm.estimators.base import Base
 from handfm.solvers.als import Als
 from handfm.solvers.base import Solver

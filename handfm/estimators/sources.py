@@ -14,9 +14,9 @@ from typing import IO, Any
 import numpy as np
 
 from handfm.data.examples import Examples, joined
+from handfm.data.messages import setting
 from handfm.data.rows import Array, Rows
-from handfm.data.spelling import setting
-from handfm.data.tables.encoder import Encoder
+from handfm.encoding.encoder import Encoder
 from handfm.estimators.reading import Schema
 from handfm.solvers.weights import SPLIT
 

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from handfm.data.examples import Examples
+from handfm.data.messages import setting
 from handfm.data.rows import Array, Rows
-from handfm.data.spelling import setting
-from handfm.data.tables.encoder import Encoder
+from handfm.encoding.encoder import Encoder
 from handfm.estimators import old_pickles
 from handfm.estimators.archive import Archive
 from handfm.estimators.epochs import Callback, checked_callbacks

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.data.tables.values import compact, shown
+from handfm.encoding.values import compact, shown
 
 # For the largest sample weight. Weighted gradients, and their squares, must fit in float32.
 MIN_WEIGHT, MAX_WEIGHT = 1e-30, 1e15

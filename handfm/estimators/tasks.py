@@ -9,7 +9,7 @@ import numpy as np
 from handfm import metrics
 from handfm.data.examples import Examples
 from handfm.data.rows import Array, Rows
-from handfm.data.tables.values import compact
+from handfm.encoding.values import compact
 from handfm.estimators import targets
 from handfm.estimators.sources import Source
 from handfm.estimators.supervised import Estimator, require_finite

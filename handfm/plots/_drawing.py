@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from handfm.data.tables.values import printable
+from handfm.encoding.values import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.data.tables.values import printable
+from handfm.encoding.values import printable
 from handfm.estimators.explaining import checked_count
 from handfm.estimators.supervised import Estimator
 from handfm.plots._drawing import (

@@ -13,8 +13,8 @@ import numpy as np
 from handfm import reference
 from handfm.data.layout import padded
 from handfm.data.limits import require_memory
+from handfm.data.messages import setting
 from handfm.data.rows import Array, Rows
-from handfm.data.spelling import setting
 from handfm.solvers.weights import Weights
 
 # Work is counted in numbers touched. Ctrl-C waits for a kernel, so one call gets little.

@@ -10,8 +10,8 @@ from handfm import reference
 from handfm.data.examples import Examples
 from handfm.data.layout import aligned_copy, aligned_zeros, padded
 from handfm.data.limits import require_memory
+from handfm.data.messages import setting
 from handfm.data.rows import Array, Rows
-from handfm.data.spelling import setting
 from handfm.losses import Loss
 from handfm.models.base import Model
 from handfm.reference import coordinates

@@ -11,8 +11,8 @@ import numpy as np
 
 from handfm.data.layout import aligned_zeros, as_lines, lengthened, padded, side_by_side, spare_rows
 from handfm.data.limits import require_memory
+from handfm.data.messages import setting
 from handfm.data.rows import Array
-from handfm.data.spelling import setting
 from handfm.data.survey import BLOCK, Scales
 from handfm.losses import Loss
 from handfm.models.base import Model, Shapes, Sizes

@@ -10,7 +10,7 @@ import numpy as np
 
 from handfm.data.log import Log
 from handfm.data.rows import Array
-from handfm.data.tables.encoder import Encoder
+from handfm.encoding.encoder import Encoder
 from handfm.estimators import settings
 from handfm.estimators.archive import Archive
 from handfm.estimators.base import Base

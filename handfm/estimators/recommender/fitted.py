@@ -12,7 +12,7 @@ from handfm.data.layout import aligned_copy
 from handfm.data.limits import MAX_FACTORS
 from handfm.data.log import Blocks, Log
 from handfm.data.rows import Array
-from handfm.data.tables.encoder import Encoder
+from handfm.encoding.encoder import Encoder
 from handfm.estimators.archive import Archive, Header, require
 from handfm.estimators.epochs import Record, Run
 from handfm.estimators.recommender.sides import Side, as_array, as_id, placed

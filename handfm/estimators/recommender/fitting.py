@@ -14,9 +14,9 @@ import numpy as np
 
 from handfm.data.limits import require_memory
 from handfm.data.log import make_log
-from handfm.data.spelling import either, setting
-from handfm.data.tables import frames
-from handfm.data.tables.encoder import Encoder
+from handfm.data.messages import either, setting
+from handfm.encoding import frames
+from handfm.encoding.encoder import Encoder
 from handfm.estimators.base import draw_seed
 from handfm.estimators.epochs import Callback, Record, Run, run_epochs
 from handfm.estimators.recommender import sides

@@ -11,9 +11,9 @@ import numpy as np
 from handfm import metrics
 from handfm.data.limits import require_memory
 from handfm.data.log import Log, make_log
+from handfm.data.messages import setting
 from handfm.data.rows import Array
-from handfm.data.spelling import setting
-from handfm.data.tables import frames, values
+from handfm.encoding import frames, values
 from handfm.estimators.recommender import sides
 from handfm.estimators.recommender.fitted import Fitted
 from handfm.solvers.ranking import backends

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.data.tables import frames, values
-from handfm.data.tables.distinct import Cells, as_list
-from handfm.data.tables.encoder import Encoder
+from handfm.encoding import frames, values
+from handfm.encoding.cells import Cells, as_list
+from handfm.encoding.encoder import Encoder
 
 Id = int | str
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")  # as pandas writes ids, once a column has had a gap

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from handfm.data.examples import Examples
+from handfm.data.messages import setting
 from handfm.data.rows import Array
-from handfm.data.spelling import setting
 from handfm.models.own import NotFiniteError
 from handfm.reference.batch import Batch
 from handfm.reference.training import Rule, apply_updates

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from handfm.data.examples import Examples
+from handfm.data.messages import setting
 from handfm.data.rows import Array
-from handfm.data.spelling import setting
 from handfm.models.fm import Linear
 from handfm.reference.training import Rule
 from handfm.solvers import scoring

@@ -1,0 +1,206 @@
+"""The kinds of column whose cells are categories."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from handfm.data.rows import Array
+from handfm.encoding import lists, values
+from handfm.encoding.cells import Cells
+from handfm.encoding.column import Column, Entries, Settings, runs
+
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # strftime's follow the locale
+
+
+class Tally(NamedTuple):
+    counts: dict[str, int]  # of some categories that have no feature; 0 if they are new
+    n_counted: int
+
+
+class _OneCategory(Column):
+    """A cell is one category, which `_feature` numbers."""
+
+    def _feature(self, category: str | None) -> int:
+        raise NotImplementedError
+
+    def _spelled(self, category: str | None) -> str | None:
+        if category is None or category.isascii() or self.is_literal:
+            return category
+        return values.with_plain_spaces(category)
+
+    def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
+        """Categories, some maybe alike, and each row's place among them."""
+        return list(map(self._spelled, cells.categories())), cells.codes
+
+    def encode(self, cells: Cells) -> Entries:
+        categories, codes = self._categories(cells)
+        return Entries(np.fromiter(map(self._feature, categories), np.int32)[codes])
+
+    def encode_one(self, value: Any) -> list[tuple[int, float]]:
+        return [(self._feature(self._spelled(values.category(value))), 1.0)]
+
+
+class Categorical(_OneCategory):
+    """A feature for each category, and `<other>` for the rare and the unseen."""
+
+    kind = "categorical"
+    n_counted = 0  # cells or tags so far, but for missing ones; the first release did not say
+
+    def __init__(self, name: str, separator: str) -> None:
+        super().__init__(name, separator)
+        self.features: dict[str, int] = {}
+        self.rare: dict[str, int] = {}  # the counts of categories that have no feature yet
+        self.only_numbers = False
+
+    @property
+    def other(self) -> int:
+        """The number of the feature `<other>`."""
+        return self.start + 1
+
+    def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
+        if self.only_numbers:
+            cells.read(self.encode_one)  # refuses a stray word, and names its row
+        return super()._categories(cells)
+
+    def read(self, cells: Cells) -> list[tuple[str, int]]:
+        categories, codes = self._categories(cells)
+        counts = np.bincount(codes, minlength=len(categories)).tolist()
+        return [(c, n) for c, n in zip(categories, counts, strict=True) if n and c is not None]
+
+    def count(self, reading: Any) -> None:
+        self.n_counted += sum(count for _, count in reading)
+        for category, count in reading:
+            if category not in self.features:
+                self.rare[category] = self.rare.get(category, 0) + count
+
+    def __copy__(self) -> "Categorical":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), features=self.features.copy(), rare=self.rare.copy())
+        return twin
+
+    def tally_of(self, reading: list[tuple[str, int]]) -> Tally:
+        """All that counting this reading could change."""
+        counts = {c: self.rare.get(c, 0) for c, _ in reading if c not in self.features}
+        return Tally(counts, self.n_counted)
+
+    def put_back(self, tally: Tally) -> None:
+        """Undo the counting and growing since the tally was taken."""
+        self.n_counted = tally.n_counted
+        for category, count in tally.counts.items():
+            self.features.pop(category, None)
+            self.rare[category] = count
+            if not count:
+                del self.rare[category]
+
+    def grow(self, candidates: Iterable[str], next_feature: int, min_count: int) -> int:
+        """Number the candidates that are no longer rare, and return the next free number."""
+        ready = sorted(category for category in candidates if self.rare[category] >= min_count)
+        ready.sort(key=lambda category: len(category) if category.isdigit() else math.inf)  # 9, 10
+        for feature, category in enumerate(ready, next_feature):
+            self.features[category] = feature
+            del self.rare[category]
+        return next_feature + len(ready)
+
+    def names(self) -> Iterator[tuple[int, str]]:
+        yield from super().names()
+        yield self.other, f"{self.field_name}=<other>"
+        for category, feature in self.features.items():
+            yield feature, f"{self.field_name}={category}"
+
+    def _feature(self, category: str | None) -> int:
+        if category is None:
+            return self.start
+        if self.only_numbers and category not in self.features and values.is_plain_word(category):
+            raise ValueError(values.not_a_number(category))
+        return self.features.get(category, self.other)
+
+
+class TimePart(Categorical):
+    """One of a timestamp's fields. A cell that is no time is a category in each of them."""
+
+    kind = "timestamp"
+    PARTS = ("hour", "weekday", "day")
+
+    def __init__(self, name: str, separator: str, part: str = "hour") -> None:
+        super().__init__(name, separator)
+        self.part = part
+
+    @property
+    def field_name(self) -> str:
+        return f"{self.name}.{self.part}"
+
+    def _spelled(self, category: str | None) -> str | None:
+        moment = values.moment(category)
+        if moment is None:
+            return category
+        if self.part == "hour":
+            return str(moment.hour)
+        return _WEEKDAYS[moment.weekday()] if self.part == "weekday" else str(moment.date())
+
+    def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
+        hours, codes = cells.whole_hours()  # far fewer than the times
+        return list(map(self._spelled, hours)), codes
+
+
+class Tags(Categorical):
+    """Several categories in a cell. They share a value of 1, so long lists don't shout."""
+
+    kind = "tags"
+
+    def _tags(self, value: Any) -> set[str]:
+        """The distinct categories in a cell. None at all is missing."""
+        items = lists.items(value, self.separator, self.is_literal)
+        return {tag for tag in map(self._spelled, map(values.category, items)) if tag is not None}
+
+    def read(self, cells: Cells) -> list[tuple[str, int]]:
+        counted = zip(cells.read(self._tags), cells.counts().tolist(), strict=True)
+        return [(tag, count) for tags, count in counted if count for tag in sorted(tags)]
+
+    def encode(self, cells: Cells) -> Entries:
+        encoded = cells.read(self.encode_one)
+        pairs = np.array(list(chain.from_iterable(encoded)), np.float64).reshape(-1, 2)
+        sizes = np.fromiter(map(len, encoded), np.int64)
+        lengths = sizes[cells.codes]
+        chosen = runs((np.cumsum(sizes) - sizes)[cells.codes], lengths)
+        return Entries(pairs[chosen, 0].astype(np.int32), pairs[chosen, 1], lengths)
+
+    def encode_one(self, value: Any) -> list[tuple[int, float]]:
+        tags = self._tags(value)
+        if not tags:
+            return [(self.start, 1.0)]
+        counts = Counter(map(self._feature, tags))  # several may be <other>
+        return [(feature, counts[feature] / len(tags)) for feature in sorted(counts)]
+
+
+class Hashed(_OneCategory):
+    """Categories that share a fixed number of features, with no vocabulary to keep."""
+
+    kind = "hashed"
+    MAX_SIZE = 2**24
+    size: int
+
+    def read(self, cells: Cells) -> Any:
+        return cells.categories()
+
+    def settle(self, settings: Settings) -> None:
+        self.size = settings.hash_size
+
+    def width(self) -> int:
+        return 1 + self.size
+
+    def names(self) -> Iterator[tuple[int, str]]:
+        yield from super().names()
+        for bucket in range(self.size):
+            yield self.start + 1 + bucket, f"{self.name}=#{bucket}"
+
+    def _feature(self, category: str | None) -> int:
+        if category is None:
+            return self.start
+        # Python's own hash of a text differs from one process to the next.
+        digest = hashlib.blake2b(category.encode(errors="surrogatepass"), digest_size=8).digest()
+        return self.start + 1 + int.from_bytes(digest, "little") % self.size

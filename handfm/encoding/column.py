@@ -1,0 +1,76 @@
+"""What every kind of column does to become the entries of one field.
+
+A column owns a fixed block of features from `start`, of which the first is `<missing>`.
+Categories are numbered apart from that block, so that more can be added later.
+
+Fitting is `read` (which may fail, and changes nothing), `count`, then `settle`. Encoding is
+written twice: `encode` for a whole column, and `encode_one` for a cell, in plain Python.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from handfm.data.rows import Array
+from handfm.encoding.cells import Cells
+
+
+class Settings(NamedTuple):
+    min_count: int
+    n_bins: int
+    hash_size: int
+
+
+class Entries(NamedTuple):
+    """One column's entries, in row order."""
+
+    features: Array
+    values: Array | None = None  # None: all are 1
+    lengths: Array | None = None  # (rows,) how many each row has; None: one
+
+
+class Column:
+    kind: str
+    # The first release kept no-break spaces and printed lists as they were. What it fitted lacks
+    # this attribute, and must go on encoding as it did.
+    is_literal = True
+
+    def __init__(self, name: str, separator: str) -> None:
+        self.name = name
+        self.separator = separator
+        self.start = 0
+        self.is_literal = False
+
+    @property
+    def field_name(self) -> str:
+        return self.name
+
+    def read(self, cells: Cells) -> Any:
+        """What `count` needs to know of these cells."""
+        raise NotImplementedError
+
+    def count(self, reading: Any) -> None:
+        """Take note of more cells."""
+
+    def settle(self, settings: Settings) -> None:
+        """Fix the block of features, once and for all."""
+
+    def width(self) -> int:
+        """The size of the fixed block."""
+        return 2
+
+    def names(self) -> Iterator[tuple[int, str]]:
+        """Each feature's number and name."""
+        yield self.start, f"{self.field_name}=<missing>"
+
+    def encode(self, cells: Cells) -> Entries:
+        raise NotImplementedError
+
+    def encode_one(self, value: Any) -> list[tuple[int, float]]:
+        raise NotImplementedError
+
+
+def runs(starts: Array, lengths: Array) -> Array:
+    """start, start + 1, ... for each start and length, end to end."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())

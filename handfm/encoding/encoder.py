@@ -1,0 +1,283 @@
+"""`Encoder`: from a table to `Rows`, one field a column."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from handfm.data.configurable import Configurable, not_fitted
+from handfm.data.rows import Array, Rows
+from handfm.encoding import encoder_state, fitting, frames, guards
+from handfm.encoding.assembly import FeatureNames, from_cells, from_entries
+from handfm.encoding.categories import Categorical
+from handfm.encoding.cells import Cells, as_list, cells_of, digest, has_digest
+from handfm.encoding.column import Column
+from handfm.encoding.values import printable
+
+FEW_ROWS = 16  # up to here, plain Python is quicker than setting up arrays
+_FITTED = {"kinds_", "n_features_", "n_features_in_", "feature_names_in_"}  # what `_adopt` sets
+_FITTED |= {"_reasons", "_min_count", "_checksum", "_columns", "_shares_columns", "_names"}
+_FITTED |= {"_field_names", "_field_columns", "_fields"}
+
+
+class Encoder(Configurable):
+    """Turns a table into `Rows`, with a field for each column, or three for a timestamp.
+
+    A table is a pandas or Polars DataFrame, an Arrow table, a dict of columns or a list of
+    dicts. A dict of scalars is one row. Columns are matched by name. A missing cell is a feature
+    of its own, and a column's rare and unseen categories share its `<other>` feature.
+
+    Parameters
+    ----------
+    kinds : dict, optional
+        A column's name, and one of "categorical", "scaled", "binned", "tags", "vector",
+        "timestamp", "hashed" or "drop". The rest are inferred, and `summary()` shows how.
+    min_count : int or "auto"
+        A category seen fewer times is `<other>`. "auto" depends on the number of rows.
+    n_bins : int or "auto"
+        About how many quantile bins a binned column has. "auto" grows with the rows, to 32.
+    hash_size : int
+        How many features the categories of a hashed column share.
+    separator : str
+        What separates tags that are given as text.
+
+    Attributes
+    ----------
+    kinds_ : dict
+        Each column's kind.
+    n_features_ : int
+        How many features the rows have.
+    feature_names_in_ : array of str
+        The columns of the fitted table, dropped ones included.
+    """
+
+    kinds_: dict[str, str]
+    n_features_: int
+    feature_names_in_: Array
+    n_features_in_: int
+    _columns: list[Column]  # one for each field
+    _reasons: dict[str, str]
+    _min_count: int
+    _checksum: int | None
+    _shares_columns: bool  # with a copy, so they must be copied before they change
+
+    def __init__(
+        self,
+        kinds: Mapping[Any, str] | None = None,
+        *,
+        min_count: int | str = "auto",
+        n_bins: int | str = "auto",
+        hash_size: int = 2**16,
+        separator: str = "|",
+    ) -> None:
+        self.kinds = kinds
+        self.min_count = min_count
+        self.n_bins = n_bins
+        self.hash_size = hash_size
+        self.separator = separator
+
+    def fit(self, table: Any, y: Any = None) -> Encoder:
+        """Choose each column's kind, and learn its categories, bins or scale. y is ignored."""
+        self._fit(table)
+        return self
+
+    def fit_transform(self, table: Any, y: Any = None) -> Rows:
+        """`fit`, then `transform`, reading the table only once."""
+        return self._encode(self._fit(table))
+
+    def partial_fit(self, table: Any, y: Any = None) -> Encoder:
+        """Add this table's new categories after the existing features, which keep their numbers.
+
+        Kinds, bins and scales stay as first fitted. Counts of rare categories add up from
+        call to call, except that the same table twice in a row counts once.
+        """
+        self._extend(table)
+        return self
+
+    def transform(self, table: Any) -> Rows:
+        """The table as `Rows`. Columns that were not fitted are ignored."""
+        self._require_fitted()
+        given = self._select(table)
+        if _n_rows(given) <= FEW_ROWS:
+            listed = [as_list(given[column.name]) for column in self._columns]
+            rows = self._rows(*from_cells(self._columns, listed))
+            if len(rows) < guards.PREDICTED_ROWS:
+                return rows
+            cells = cells_of(given)
+        else:
+            rows = self._encode(cells := cells_of(given))
+        guards.warn_of_unseen(self._columns, rows, cells)
+        return rows
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Each feature's name, such as `carrier=UA`."""
+        self._require_fitted()
+        return np.array(list(self._names), object)
+
+    def summary(self) -> str:
+        """A table, as text, of each column's kind, its number of features, and the reason."""
+        self._require_fitted()
+        width = max(len(printable(name)) for name in ["column", *self.kinds_])
+        lines = [f"{'column':<{width}}  {'kind':<11}  {'features':>9}  why"]
+        for name, kind in self.kinds_.items():
+            own = [self._columns[field] for field in self._fields.get(name, ())]
+            size = sum(column.width() + len(getattr(column, "features", ())) for column in own)
+            why = printable(self._reasons[name])
+            if n_rare := sum(len(getattr(column, "rare", ())) for column in own):
+                why += f"; {n_rare:,} rare in <other>"
+            lines.append(f"{printable(name):<{width}}  {kind:<11}  {size:>9,}  {why}")
+        return "\n".join(lines)
+
+    def __copy__(self) -> Encoder:
+        """An independent encoder, at no cost until one of the two learns more."""
+        twin = object.__new__(type(self))
+        self._shares_columns = True
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What was fitted goes as it is saved, so that a pickle names no private class."""
+        given = {k: v for k, v in vars(self).items() if k not in _FITTED}
+        return {"attributes": given, "fitted": encoder_state.dump_fitted(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "attributes" not in state:  # the first release pickled the columns themselves
+            vars(self).update(state)
+            state = self.__getstate__()
+        vars(self).update(state["attributes"])
+        if state["fitted"] is not None:
+            self._adopt(encoder_state.restore_fitted(state["fitted"]))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "kinds_")
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
+
+        return Tags(
+            estimator_type=None,
+            target_tags=TargetTags(required=False),
+            transformer_tags=TransformerTags(preserves_dtype=[]),
+            input_tags=InputTags(categorical=True, string=True, dict=True, allow_nan=True),
+        )
+
+    def _fit(self, table: Any) -> dict[str, Cells]:
+        fitted, cells = fitting.fit(self, table)
+        self._adopt(fitted)
+        self._remember(cells)
+        return cells
+
+    def _extended(self, table: Any) -> tuple[Rows, Callable[[], None]]:
+        """`partial_fit`, then the table's rows, and a function that undoes the fitting."""
+        cells, undo = self._extend(table)
+        return self._encode(cells), undo
+
+    def _extend(self, table: Any) -> tuple[dict[str, Cells], Callable[[], None]]:
+        """The work of `partial_fit`. Its cost follows the table, and not the vocabulary."""
+        if not self.__sklearn_is_fitted__():
+            unfitted, cells = vars(self).copy(), self._fit(table)
+            guards.warn_of_small_first_piece(self._columns, self._reasons, _n_rows(cells))
+            return cells, lambda: setattr(self, "__dict__", unfitted)
+        cells = cells_of(self._select(table))
+        # Read everything first, so that a bad cell leaves no column half counted.
+        readings = [column.read(cells[column.name]) for column in self._columns]
+        if has_digest(cells.values(), self._checksum):
+            return cells, lambda: None
+        n_features, checksum = self.n_features_, self._checksum
+        tallies = {
+            field: column.tally_of(readings[field])
+            for field, column in enumerate(self._columns)
+            if isinstance(column, Categorical)
+        }
+        guards.warn_of_outgrown(self._columns, tallies, self._reasons)
+
+        def undo() -> None:
+            for field, tally in tallies.items():
+                self._own_columns()[field].put_back(tally)
+            self.n_features_, self._checksum = n_features, checksum
+            self._names = FeatureNames(self._columns, n_features)
+
+        for field, tally in tallies.items():
+            column = self._own_columns()[field]
+            column.count(readings[field])
+            self.n_features_ = column.grow(tally.counts, self.n_features_, self._min_count)
+        self._names = FeatureNames(self._columns, self.n_features_)
+        self._remember(cells)
+        return cells, undo
+
+    def _own_columns(self) -> list[Any]:
+        """The columns, safe to change."""
+        if self._shares_columns:
+            self._columns, self._shares_columns = list(map(copy.copy, self._columns)), False
+        return self._columns
+
+    def _adopt(self, fitted: fitting.Fitted) -> None:
+        choices, columns, n_features, self._min_count, self._checksum = fitted
+        self._columns = columns
+        self._shares_columns = False
+        self._reasons = {name: choice.reason for name, choice in choices.items()}
+        self._names = FeatureNames(columns, n_features)
+        self._field_names = tuple(column.field_name for column in columns)
+        self._field_columns = tuple(column.name for column in columns)  # a timestamp has three
+        self._fields: dict[str, list[int]] = {}  # the other way: from a column to its fields
+        for field, name in enumerate(self._field_columns):
+            self._fields.setdefault(name, []).append(field)
+        self.n_features_, self.n_features_in_ = n_features, len(choices)
+        self.feature_names_in_ = np.array(list(choices), object)
+        self.kinds_ = {name: choice.kind for name, choice in choices.items()}
+
+    def _remember(self, cells: dict[str, Cells]) -> None:
+        # Counting a table again can change nothing unless some category is still rare.
+        waiting = any(isinstance(column, Categorical) and column.rare for column in self._columns)
+        self._checksum = digest(cells.values()) if waiting else None
+
+    def _select(self, table: Any) -> dict[str, Any]:
+        return frames.select(table, self._fields, self.kinds_)
+
+    def _encode(self, cells: dict[str, Cells]) -> Rows:
+        entries = [column.encode(cells[column.name]) for column in self._columns]
+        return self._rows(*from_entries(entries, _n_rows(cells)))
+
+    def _rows(self, indptr: Array, features: Array, values: Array, fields: Array) -> Rows:
+        sizes = self.n_features_, len(self._columns)
+        names = self._names, self._field_names
+        return Rows._trusted(indptr, features, values, fields, *sizes, *names)
+
+    def _features_of(self, *names: str) -> list[int]:
+        """The numbers of the features of these columns, or of fields such as `when.hour`."""
+        fields = self._fields
+        if not all(name in fields for name in names):
+            fields = {name: [field] for field, name in enumerate(self._field_names)}
+            fields |= {name: self._fields.get(name, []) for name in self.kinds_}
+            names = tuple(frames.match_all(names, fields))
+        chosen = (field for name in names for field in fields[name])
+        return [feature for field in chosen for feature, _ in self._columns[field].names()]
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise not_fitted(type(self).__name__)
+
+    def _to_state(self) -> dict[str, Any]:
+        """The settings and all that was fitted, as plain data for JSON."""
+        return encoder_state.dump(self)
+
+    @classmethod
+    def _from_state(cls, state: Any) -> Encoder:
+        """The inverse of `_to_state`. A damaged state raises ValueError."""
+        return encoder_state.restore(cls, state)
+
+
+def fit_chunks(encoder: Encoder, chunks: Iterable[Any]) -> Encoder:
+    """Fit on a stream of tables, in one pass. A `CellError` counts rows from its start.
+
+    Kinds come from the first rows. Categories, bins and scales come from all of them.
+    """
+    encoder._adopt(fitting.fit_stream(encoder, chunks))
+    return encoder
+
+
+def _n_rows(columns: Mapping[str, Any]) -> int:
+    return len(next(iter(columns.values())))

@@ -1,0 +1,136 @@
+"""An `Encoder`'s first fit: choose the kinds, count the cells, then number the features."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from handfm.data.messages import either, setting
+from handfm.data.rows import MAX_INDEX
+from handfm.encoding import frames, guards, kinds
+from handfm.encoding.categories import Categorical, Hashed
+from handfm.encoding.cells import Cells, as_list, cells_of
+from handfm.encoding.column import Column, Settings
+from handfm.encoding.columns import KINDS, fields_of
+
+STREAM_SAMPLE = 50_000  # a stream's kinds are chosen from at least this many rows
+MAX_BINS = 2**16
+
+
+class Fitted(NamedTuple):
+    choices: dict[str, kinds.Choice]  # for each of the table's columns
+    columns: list[Column]  # for each field
+    n_features: int
+    min_count: int
+    checksum: int | None = None  # of the table that was counted last
+
+
+def fit(encoder: Any, table: Any, later: Iterable[Any] = ()) -> tuple[Fitted, dict[str, Cells]]:
+    """What these settings learn from a table and any later ones, and the first table's cells."""
+    check_settings(encoder)
+    given = cells_of(frames.columns_of(table))
+    if not any(map(len, given.values())):
+        raise ValueError("The table is empty. Fitting needs at least one row and one column.")
+    asked = encoder.kinds or {}
+    asked = dict(zip(frames.match_all(map(str, asked), given), asked.values(), strict=True))
+    choices = {
+        name: kinds.choose(given[name], asked.get(name), encoder.separator) for name in given
+    }
+    columns = [field for name, choice in choices.items() for field in fields_of(name, choice)]
+    if not columns:
+        raise ValueError("Every column is dropped. Keep at least one.")
+    guards.warn_of_guesses(choices)
+    first = {column.name: given[column.name] for column in columns}
+    n_rows = _count(columns, first)
+    for chunk in later:
+        cells = cells_of(frames.select(chunk, first, choices))
+        try:
+            n_rows += _count(columns, cells)
+        except frames.CellError as error:
+            raise frames.CellError(error.column, n_rows + error.row, error.problem) from None
+    return Fitted(choices, columns, *_number(encoder, columns, n_rows, asked)), first
+
+
+def fit_stream(encoder: Any, chunks: Iterable[Any]) -> Fitted:
+    stream = iter(chunks)
+    return fit(encoder, _head(stream), stream)[0]
+
+
+def check_settings(encoder: Any) -> None:
+    if not isinstance(encoder.kinds, Mapping | None):
+        raise TypeError(f"kinds must be a dict of column to kind, got {encoder.kinds!r}.")
+    for name, kind in (encoder.kinds or {}).items():
+        if kind not in (*KINDS, "drop"):
+            raise ValueError(
+                f"The column {name!r} can't have the kind {kind!r}. "
+                f"The kinds are: {', '.join(KINDS)}, drop."
+            )
+    limits = {
+        "min_count": (1, 2**62),
+        "n_bins": (2, MAX_BINS),
+        "hash_size": (1, Hashed.MAX_SIZE),
+    }
+    for name, (low, high) in limits.items():
+        value, may_be_auto = getattr(encoder, name), name != "hash_size"
+        is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+        if not (low <= int(value) <= high if is_whole else may_be_auto and value == "auto"):
+            auto = '"auto" or ' if may_be_auto else ""
+            bounds = f"from {low}" + ("" if name == "min_count" else f" to {high:,}")
+            raise ValueError(
+                f"{setting(name)} must be {auto}a whole number {bounds}, got {value!r}."
+            )
+    if not (isinstance(encoder.separator, str) and encoder.separator):
+        name = either("separator", "--tag-separator")
+        raise ValueError(f"{name} must be text such as '|', got {encoder.separator!r}.")
+
+
+def _count(columns: list[Column], cells: Mapping[str, Cells]) -> int:
+    """Count a table into the columns, and return its number of rows."""
+    for column in columns:
+        column.count(column.read(cells[column.name]))
+    return len(cells[columns[0].name])
+
+
+def _number(
+    encoder: Any, columns: list[Column], n_rows: int, asked: Mapping[str, str]
+) -> tuple[int, int]:
+    """Number the features, column by column. Returns how many, and the `min_count` used."""
+    is_auto = encoder.min_count == "auto"
+    settings = Settings(
+        kinds.default_min_count(n_rows) if is_auto else int(encoder.min_count),
+        kinds.default_n_bins(n_rows) if encoder.n_bins == "auto" else int(encoder.n_bins),
+        int(encoder.hash_size),
+    )
+    # A small table keeps the categories that it saw once, but they are no use for new rows.
+    least = 2 if is_auto else settings.min_count
+    guards.warn_of_rare(guards.warn_of_unread_times(columns, asked), least)
+    n_features = 0
+    for column in columns:
+        column.settle(settings)
+        column.start = n_features
+        n_features += column.width()
+        if isinstance(column, Categorical):
+            n_features = column.grow(column.rare, n_features, settings.min_count)
+    if n_features > MAX_INDEX:
+        raise ValueError(
+            f"{n_features:,} features are past {MAX_INDEX:,}. Lower {setting('hash_size')}."
+        )
+    return n_features, settings.min_count
+
+
+def _head(stream: Iterator[Any]) -> Any:
+    """The stream's first chunks as one table, with rows enough to choose kinds from."""
+    chunks, n_rows = [], 0
+    for chunk in stream:
+        chunks.append(frames.columns_of(chunk))
+        n_rows += frames.n_rows(chunk)
+        if n_rows >= STREAM_SAMPLE:
+            break
+    if len(chunks) < 2:
+        return chunks[0] if chunks else {}  # with its columns' own types
+    joined: dict[str, list[Any]] = {name: [] for name in chunks[0]}
+    for given in chunks:
+        for cells, name in zip(
+            joined.values(), frames.match_all(joined, given, joined), strict=True
+        ):
+            cells += as_list(given[name])
+    return joined

@@ -1,0 +1,267 @@
+"""A data file in any of the three formats, read a chunk at a time."""
+
+from __future__ import annotations
+
+import operator
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import compress, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from handfm.data.rows import Array
+from handfm.encoding.cells import Cells
+from handfm.encoding.frames import CellError, match, take
+from handfm.io import sparse_text
+from handfm.io.delimited import Table, iter_table
+from handfm.io.opening import FilePath, Source, as_path, open_text, option
+from handfm.io.parquet import is_parquet, iter_parquet
+from handfm.io.sparse_lines import NO_LABEL, tokens_of
+from handfm.io.targets import is_missing, targets, weights
+
+FORMATS = ("table", "libsvm", "libffm")
+CHUNK_ROWS = 50_000
+
+
+def read_chunks(
+    path: Source,
+    chunk_rows: int = CHUNK_ROWS,
+    *,
+    target: str | None = None,
+    columns: str | Iterable[str] | None = None,
+    format: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header_line: int | None = None,
+    encoding: str = "utf-8",
+    dtype: str = "float32",
+    per_field: bool | None = None,
+    skip_unlabelled: bool = False,
+) -> Iterator[tuple[Any, Array | None]]:
+    """Read a file of any size as `(X, y)` chunks, for `partial_fit` or `predict`.
+
+    Parameters
+    ----------
+    path : str, path or open file
+        A table, as text or Parquet, or libsvm or libffm text. Text may be compressed.
+    chunk_rows : int
+        The last chunk may be shorter.
+    target : str, optional
+        The column of a table that is y.
+    columns : list of str, or text such as "label,I1..I13,C1..C26", optional
+        The names of a table that has no header. "_" leaves a column out, and "..." stands for
+        the names in a header that the file does have. With `header_line`, they replace that line.
+    format : "table", "libsvm" or "libffm", optional
+        Recognised without it, except in a pipe.
+    separator, decimal, header_line : optional
+        A table's separator, its decimal mark, and the line of its column names, from 1.
+        Needed only where an error asks for them.
+    encoding : str
+    dtype : "float32" or "float64"
+        The type of a sparse file's values.
+    per_field : bool, optional
+        Whether libffm text's indices restart in each field. See `read_libffm`.
+    skip_unlabelled : bool
+        Leave out the rows whose target is missing or `?`. A warning says how many they are.
+
+    Yields
+    ------
+    X : Rows, or a dict of columns
+    y : (rows,) numbers or text, or None if there are no labels
+    """
+    if operator.index(chunk_rows) < 1:
+        raise ValueError(f"chunk_rows must be at least 1, got {chunk_rows}.")
+    path = as_path(path, encoding)
+    file = DataFile(
+        path,
+        format or find_format(path, encoding, columns),
+        target,
+        separator=separator,
+        decimal=decimal,
+        header_line=header_line,
+        encoding=encoding,
+        dtype=dtype,
+        names=columns,
+        per_field=per_field,
+        skip_unlabelled=skip_unlabelled,
+    )
+    return ((chunk.X, chunk.y) for chunk in file.chunks(chunk_rows))
+
+
+def find_format(path: FilePath, encoding: str, columns: object = None) -> str:
+    """One of FORMATS. Only a table can be given `columns`."""
+    if columns is not None or is_parquet(path):
+        return "table"
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise ValueError(f"{path} can be read only once, so say what it holds with format=.")
+    return sparse_text.sniff_format(path, encoding)
+
+
+class FileError(ValueError):
+    """A complaint that names its file already."""
+
+
+class Chunk(NamedTuple):
+    X: Any
+    y: Array | None
+    weight: Array | None
+    first_row: int  # how many rows of the file came before
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file, and all that it takes to read it, as often as needed."""
+
+    path: FilePath
+    format: str
+    target: str | None = None
+    weight: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    header_line: int | None = None
+    encoding: str = "utf-8"
+    dtype: str = "float32"
+    holds_numbers: Mapping[str, bool] = field(default_factory=dict)
+    names: str | Iterable[str] | None = None  # `columns` of `read_chunks`, which is a method here
+    per_field: bool | None = None
+    skip_unlabelled: bool = False
+
+    def __post_init__(self) -> None:
+        if self.format not in FORMATS:
+            raise ValueError(f"format must be one of {', '.join(FORMATS)}, got {self.format!r}.")
+        layout = [name for name, value in self._layout().items() if value is not None]
+        given = [name for name in ("target", "weight") if getattr(self, name) is not None] + layout
+        if given and self.format != "table":
+            raise self.not_a_table(option(given[0]))
+        if layout and is_parquet(self.path):
+            raise ValueError(
+                f"{option(layout[0])} is for text, and {self.path} is Parquet. Leave it out."
+            )
+        if self.per_field and self.format != "libffm":
+            raise ValueError(
+                f"{option('per_field', True)} is for libffm text, and {self.path} reads as the "
+                f"format {self.format!r}. Leave it out."
+            )
+
+    def not_a_table(self, flag: str) -> ValueError:
+        return ValueError(
+            f"{flag} is for tables, and {self.path} reads as {self.format} text. Leave it out "
+            f"or, if the file is a table, give {option('format', 'table')}."
+        )
+
+    def read(self) -> Chunk:
+        """The whole file as one chunk."""
+        if self.format == "table" or self.skip_unlabelled:
+            (chunk,) = self.chunks(2**62)
+            return chunk
+        return Chunk(*sparse_text.read(self.path, *self._sparse_options()), None, 0)
+
+    def chunks(self, chunk_rows: int) -> Iterator[Chunk]:
+        """Chunks of `chunk_rows` rows, less those that are skipped. None is empty."""
+        read = self._table_chunks if self.format == "table" else self._sparse_chunks
+        n_rows = n_skipped = 0
+        try:
+            for X, y, weight, n_read in read(chunk_rows):
+                n_kept = len(X.lines if isinstance(X, Table) else X)
+                if n_kept:
+                    yield Chunk(X, y, weight, n_rows)
+                n_rows, n_skipped = n_rows + n_kept, n_skipped + n_read - n_kept
+        except ValueError as error:
+            raise FileError(error) from None
+        if not n_rows:
+            raise FileError(f"{self.path}: none of its {n_skipped:,} rows has a target.")
+        if n_skipped:
+            warnings.warn(
+                f"{self.path}: skipped {n_skipped:,} of {n_rows + n_skipped:,} rows, which have no "
+                "target.",
+                stacklevel=2,
+            )
+
+    def columns(self) -> list[str]:
+        """The names of a table's columns."""
+        return list(next(self._tables(1)))
+
+    def place(self, row: int) -> str:
+        """The file and line of a row. This reads the file again, so it is for errors only."""
+        if self.format == "table":
+            lines = (line for table in self._tables(1000) for line in self._labelled(table).lines)
+            return self._at(next(islice(lines, row, None), "?"))
+        skipped = NO_LABEL if self.skip_unlabelled else set()
+        with open_text(self.path, self.encoding) as file:
+            rows = enumerate(map(tokens_of, file), 1)
+            lines = (line for line, tokens in rows if tokens and tokens[0] not in skipped)
+            return self._at(next(islice(lines, row, None), "?"))
+
+    @contextmanager
+    def naming_errors(self, first_row: int = 0) -> Iterator[None]:
+        """Name this file in any complaint about its rows, which start at `first_row`."""
+        try:
+            yield
+        except CellError as error:
+            place = self.place(first_row + error.row)
+            raise FileError(f"{place}, column {error.column!r}: {error.problem}") from None
+        except ValueError as error:
+            if type(error) is not ValueError:
+                raise
+            where = f"{self.place(first_row)} and below" if first_row else self.path
+            raise FileError(f"{where}: {error}") from None
+
+    def _at(self, line: object) -> str:
+        return f"{self.path}, {'row' if is_parquet(self.path) else 'line'} {line}"
+
+    def _layout(self) -> dict[str, Any]:
+        """What was said of a table's text."""
+        plain = {name: getattr(self, name) for name in ("separator", "decimal", "header_line")}
+        return plain | {"columns": self.names}
+
+    def _sparse_options(self) -> tuple[bool, str, str, bool | None]:
+        return self.format == "libffm", self.dtype, self.encoding, self.per_field
+
+    def _sparse_chunks(self, chunk_rows: int) -> Iterator[tuple[Any, Any, None, int]]:
+        for X, y in sparse_text.chunks(self.path, chunk_rows, *self._sparse_options()):
+            if self.skip_unlabelled and y is not None and not (kept := ~np.isnan(y)).all():
+                yield X[kept], y[kept], None, len(X)
+            else:
+                yield X, y, None, len(X)
+
+    def _tables(self, chunk_rows: int) -> Iterator[Table]:
+        if is_parquet(self.path):
+            return iter_parquet(self.path, chunk_rows)
+        known = {"encoding": self.encoding, "holds_numbers": self.holds_numbers}
+        return iter_table(self.path, chunk_rows, **known, **self._layout())
+
+    def _table_chunks(self, chunk_rows: int) -> Iterator[tuple[Table, Any, Any, int]]:
+        y = weight = None
+        for whole in self._tables(chunk_rows):
+            table = self._labelled(whole)
+            try:
+                if self.target is not None and table.lines:
+                    y = targets(self._cells(table, self.target, pop=True), y)
+                if self.weight is not None and table.lines:
+                    weight = weights(self._cells(table, self.weight, pop=True))
+            except CellError as error:
+                raise ValueError(
+                    f"{self._at(table.lines[error.row])}, column {error.column!r}: {error.problem}"
+                ) from None
+            yield table, y, weight, len(whole.lines)
+
+    def _labelled(self, table: Table) -> Table:
+        """The rows that are not to be skipped."""
+        if not self.skip_unlabelled or self.target is None:
+            return table
+        cells = self._cells(table, self.target)
+        kept = ~np.array(cells.read(is_missing))[cells.codes]
+        if kept.all():
+            return table
+        labelled = Table(take(table, kept))
+        labelled.lines = list(compress(table.lines, kept))
+        return labelled
+
+    def _cells(self, table: Table, name: str, pop: bool = False) -> Cells:
+        with self.naming_errors():
+            name = match(name, table)
+        return Cells(name, table.pop(name) if pop else table[name])

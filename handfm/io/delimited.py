@@ -1,0 +1,164 @@
+"""CSV and TSV files, as people and spreadsheets save them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
+from typing import Any
+
+from handfm.encoding.frames import candidates
+from handfm.io.cells import CellReader, possible_marks
+from handfm.io.header import OWN_NAMES, SKIPPED, Header, expanded, take_header
+from handfm.io.opening import FilePath, open_text, option
+from handfm.io.records import (
+    Record,
+    checked_lines,
+    checked_separator,
+    find_separator,
+    records,
+)
+
+_TOTALS = {"total", "total:", "totals", "grand total", "sum"}
+# Every decision rests on a stretch of the file that is fixed here, never on the caller's chunks.
+_HEAD_LINES = 200  # these show the separator and the header
+_BATCH_CELLS = 200_000  # the first batch shows which columns hold numbers, and in what style
+
+
+class Table(dict[str, Any]):
+    """Columns by name. Those of a text file are lists of text, with None for a missing cell.
+
+    `lines` holds the line of the file on which each row starts.
+    """
+
+    def __init__(self, *args: Any, **columns: Any) -> None:
+        super().__init__(*args, **columns)
+        self.lines: list[int] = []
+
+
+def iter_table(path: FilePath, chunk_rows: int, **options: Any) -> Iterator[Table]:
+    """Read a table's text as dicts of columns with `chunk_rows` rows, or fewer in the last.
+
+    Cells are stripped text, or None if missing. In a column of numbers, decimal commas and
+    thousands separators are rewritten: "1.234,5" becomes "1234.5". Blank rows, a title above the
+    header and repeats of the header are skipped. A nameless column before the last named one,
+    such as the row numbers that pandas writes, is called "column 1", "column 2" and so on.
+
+    The options are those of `read_chunks`, and `holds_numbers`: whether each column is one of
+    numbers, where that is known. A few rows may not show it.
+    """
+    return _chunks(_batches(path, **options), chunk_rows)
+
+
+def _chunks(batches: Iterator[Table], chunk_rows: int) -> Iterator[Table]:
+    chunk = Table()
+    for batch in batches:
+        start = 0
+        while start < len(batch.lines):
+            part = slice(start, start + chunk_rows - len(chunk.lines))
+            for name, cells in batch.items():
+                chunk.setdefault(name, []).extend(cells[part])
+            chunk.lines += batch.lines[part]
+            start = part.stop
+            if len(chunk.lines) == chunk_rows:
+                yield chunk
+                chunk = Table()
+    if chunk.lines:
+        yield chunk
+
+
+def _batches(
+    path: FilePath,
+    *,
+    columns: str | Iterable[str] | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+    header_line: int | None = None,
+    holds_numbers: Mapping[str, bool] = {},
+) -> Iterator[Table]:
+    names = None if columns is None else expanded(columns)
+    separator = None if separator is None else checked_separator(separator)
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"{option('decimal')} must be '.' or ',', got {decimal!r}.")
+    if header_line is not None and header_line < 1:
+        raise ValueError(f"{option('header_line')} counts from 1, got {header_line}.")
+    with open_text(path, encoding) as file:
+        lines = checked_lines(file, path)
+        first = next(lines, "")
+        if declared := re.fullmatch(r'"?sep=([^"\n])"?[,;\s]*', first, re.IGNORECASE):
+            separator, first = separator or declared[1], "\n"  # Excel's way to name it
+        reads_header = names is None or OWN_NAMES in names
+        skipped = 0 if header_line is None else min(header_line - reads_header, 2**62)
+        lines = islice(chain([first], lines), skipped, None)
+        head = list(islice(lines, _HEAD_LINES))
+        separator = separator or find_separator(head, path)
+        rest = records(chain(head, lines), separator, path, skipped + 1)
+        if not (sample := list(islice(rest, _HEAD_LINES))):
+            where = f" below {option('header_line', header_line)}" if header_line else ""
+            raise ValueError(f"{path} is empty{where}. It needs a line of column names, then rows.")
+        header = take_header(sample, names, header_line, path)
+        rows = _checked_rows(sample, rest, header, path)
+        reader, empty = CellReader(path, separator, decimal), True
+        # Whoever needs a column that is absent, or could be either of two, reports it.
+        for name, alike in candidates(holds_numbers, header.places, holds_numbers).items():
+            if len(alike) == 1:
+                reader.holds_numbers[alike[0]] = holds_numbers[name]
+        while batch := list(islice(rows, max(1, _BATCH_CELLS // header.width))):
+            by_place = list(zip(*(cells for _, cells in batch), strict=False))
+            starts = [line for line, _ in batch]
+            by_name = {name: by_place[i] for name, i in header.places.items()}
+            table = Table(reader.clean(by_name, starts))
+            table.lines, empty = starts, False
+            yield table
+        if empty:
+            raise ValueError(f"{path} has column names, in {header.source}, but no rows.")
+
+
+def _checked_rows(
+    sample: list[Record], rest: Iterator[Record], header: Header, path: FilePath
+) -> Iterator[Record]:
+    width, first, n_rows, totals = header.width, min(header.places.values()), 0, 0
+    for line, cells in chain(sample, rest):
+        if cells == header.own and width > 1:  # joining files repeats the header
+            continue
+        if len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
+            raise ValueError(
+                f"{path}, line {line}: {len(cells)} cells, but {header.source} names {width} "
+                f"columns. {_cure_for_width(sample, header)}"
+            )
+        for i in header.margins:
+            if cells[i].strip():
+                raise ValueError(
+                    f"{path}, line {line}: column {i + 1} holds {cells[i]!r} but has no name. "
+                    f"Name it, in {header.source}."
+                )
+        yield line, cells
+        n_rows += 1
+        totals += cells[first].strip().lower() in _TOTALS
+    if totals != 1 or n_rows < 3:
+        return
+    # "Total" can be a category, so suspect it only if it comes once, last, and among numbers.
+    label, *others = (cell.strip() for cell in cells[first:])
+    only_numbers = any(others) and all(possible_marks(cell) for cell in others if cell)
+    if label.lower() in _TOTALS and only_numbers:
+        raise ValueError(
+            f"{path}, line {line}: the last row, {label!r}, looks like a row of totals. Delete "
+            "it or, if it is data, move it up."
+        )
+
+
+def _cure_for_width(sample: list[Record], header: Header) -> str:
+    widths = {len(cells) for _, cells in sample}
+    if len(widths) > 1 or len(sample) < 2 or header.width in widths:
+        cure = "Complete the row, or quote any cell that holds the separator."
+    elif header.source == option("columns"):
+        cure = f"Give a name for every column, or {SKIPPED} for one to leave out."
+    elif widths == {header.width + 1}:
+        cure = (
+            "So has every row. If the first cell is a row number, as R and pandas can write, "
+            f"{option('columns', f'{SKIPPED},{OWN_NAMES}')} leaves it out."
+        )
+    else:
+        cure = f"So has every row. Correct the header, or give {option('columns')}."
+    return f"{cure} If the file was misread, give {option('separator')} or {option('header_line')}."

@@ -1,0 +1,107 @@
+"""libffm text whose indices restart in each field, as in `1 0:7:1 1:7:1`.
+
+Parameters belong to features. So user 7 and item 7 would share theirs, unless each pair of a
+field and an index gets a feature number of its own.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from handfm.data.rows import MAX_INDEX, Array, Rows, canonical
+from handfm.io.opening import FilePath, option
+
+_NAME = re.compile(r"field ([0-9]{1,10}), index ([0-9]{1,10})")
+_SAMPLED = 2**16  # entries that `warn_if_indices_restart` looks at
+
+
+class Numbering(Sequence[str]):
+    """The field and the index that each feature stands for. It serves as the features' names.
+
+    A model keeps the names of its features, and so can read a later file alike.
+    """
+
+    def __init__(self, keys: Any = ()) -> None:
+        self.keys = np.asarray(keys, np.int64)  # (features,) field * 2^31 + index
+        self._order = np.argsort(self.keys, kind="stable")
+
+    @classmethod
+    def of(cls, names: Sequence[str] | None) -> Numbering | None:
+        """The numbering behind some features' names, if there is one."""
+        if isinstance(names, cls):
+            return names
+        if not names or not all(map(_NAME.fullmatch, names)):
+            return None
+        pairs = np.array(_NAME.findall("\n".join(names)), np.int64)
+        return cls(pairs[:, 0] << 31 | pairs[:, 1])
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, feature: Any) -> Any:
+        if isinstance(feature, slice):
+            return Numbering(self.keys[feature])
+        return "field {}, index {}".format(*divmod(int(self.keys[feature]), 2**31))
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)  # so that a pickle holds plain names, and no private class
+
+    def renumbered(self, rows: Rows) -> Rows:
+        """The rows in this numbering, which grows at its end, in the order of what is new.
+
+        The result's `feature_names` are the grown numbering. This one does not change.
+        """
+        if rows.fields is None:
+            raise ValueError("The features are numbered by field, so the rows must have fields.")
+        own = Numbering.of(rows.feature_names)
+        keys = _keys(rows.fields, rows.indices) if own is None else own.keys[rows.indices]
+        distinct, first, which = np.unique(keys, return_index=True, return_inverse=True)
+        features = np.full(len(distinct), -1)
+        if len(self):
+            places = np.searchsorted(self.keys, distinct, sorter=self._order)
+            near = self._order[np.minimum(places, len(self) - 1)]
+            features = np.where(self.keys[near] == distinct, near, -1)
+        new = np.flatnonzero(features < 0)
+        new = new[np.argsort(first[new])]
+        features[new] = len(self) + np.arange(len(new))
+        grown = Numbering(np.concatenate((self.keys, distinct[new]))) if len(new) else self
+        if len(grown) > MAX_INDEX:
+            raise ValueError(f"The features are past the limit of {MAX_INDEX:,}. Hash them.")
+        arrays = canonical(rows.indptr, features[which], rows.values, rows.fields)
+        return Rows._trusted(*arrays, len(grown), rows.n_fields, grown)
+
+
+def warn_if_indices_restart(rows: Rows, path: FilePath) -> None:
+    """Warn if all fields share indices, and half of them most of theirs.
+
+    Hashed indices collide less than that. Where two fields hold the same items on purpose, some
+    other field has indices of its own.
+    """
+    if rows.fields is None:
+        return
+    fields, indices = np.divmod(np.unique(_keys(rows.fields[:_SAMPLED], rows.indices)), 2**31)
+    _, which, n_fields_with = np.unique(indices, return_inverse=True, return_counts=True)
+    _, field, n_indices = np.unique(fields, return_inverse=True, return_counts=True)
+    is_shared = n_fields_with[which] > 1
+    share = np.bincount(field, is_shared) / n_indices  # (fields,)
+    if is_shared.any() and np.mean(share > 0) >= 0.9 and np.mean(share > 0.5) >= 0.5:
+        index = indices[is_shared.argmax()]
+        one, other = fields[indices == index][:2]
+        warnings.warn(
+            f"{path}: the indices seem to restart in each field. {one}:{index} and {other}:{index} "
+            "are read as one feature, with one set of parameters. If they are different things, "
+            f"give {option('per_field', True)}, or if not, {option('per_field', False)}.",
+            stacklevel=2,
+        )
+
+
+def _keys(fields: Array, indices: Array) -> Array:
+    return fields.astype(np.int64) << 31 | indices[: len(fields)]

@@ -1,0 +1,180 @@
+"""What a line of libsvm or libffm text means, in plain Python, and what can be wrong with one.
+
+libsvm:  [label] [qid:n] index:value ...        [# comment]
+libffm:  [label] [qid:n] field:index:value ...  [# comment]
+
+A label that is not known is written ?. A note, such as %ID_87, may end a line.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from handfm.data.messages import either
+from handfm.data.rows import MAX_INDEX, Array
+from handfm.io.opening import FilePath, option
+
+NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+NO_LABEL = {"?", "NA", "NaN", "nan"}
+_QUERY = re.compile(r"qid:[0-9]+")
+
+
+class Block(NamedTuple):
+    """The rows of some lines, in the arrays of `Rows`."""
+
+    indptr: Array
+    indices: Array
+    values: Array
+    fields: Array | None
+    labels: Array | None
+    n_lines: int
+    is_canonical: bool  # known to be sorted, with no repeat or zero
+
+
+def tokens_of(line: str) -> list[str]:
+    """The label and the entries of a line."""
+    # Joining files leaves byte-order marks at the start of lines other than the first.
+    text = line.partition("#")[0].lstrip("\ufeff")
+    tokens = (re.split(r"(?<!\S)%", text)[0] if "%" in text else text).split()
+    # Words after the last entry are a note. A number there may be an entry that was cut short.
+    end = len(tokens)
+    while end and ":" not in tokens[end - 1]:
+        end -= 1
+    return tokens[:end] if 0 < end < len(tokens) and tokens[end][0].isalpha() else tokens
+
+
+def parse_lines(
+    text: str,
+    has_fields: bool,
+    has_labels: bool,
+    dtype: np.dtype[Any],
+    path: FilePath,
+    first_line: int,
+) -> Block:
+    """Parse whole lines, the first of which is number `first_line` of the file."""
+    indptr = [0]
+    labels: list[float] = []
+    fields: list[int] = []
+    indices: list[int] = []
+    values: list[str] = []
+    lines = text.removesuffix("\n").split("\n")
+    for number, line in enumerate(lines, first_line):
+        if not (tokens := tokens_of(line)):
+            continue
+        try:
+            if re.search(r",[0-9]+:", tokens[0]):
+                raise ValueError(
+                    f"{_quoted(tokens[0])} has commas between its entries. Put spaces there."
+                )
+            if (":" not in tokens[0]) != has_labels:
+                raise ValueError(
+                    f"this row has {'no' if has_labels else 'a'} label, unlike the first: it "
+                    f"starts with {_quoted(tokens[0])}. Give every row a label, which may be ?, "
+                    "or none."
+                )
+            if has_labels:
+                labels.append(_label(tokens.pop(0)))
+            for token in tokens:
+                parts = token.split(":")
+                if parts[0] == "qid" and _QUERY.fullmatch(token):
+                    continue
+                if len(parts) != 2 + has_fields:
+                    raise ValueError(_wrong_shape(token, has_fields))
+                if has_fields:
+                    fields.append(_checked_index(parts[0], "field"))
+                indices.append(_checked_index(parts[-2], "feature"))
+                values.append(_checked_number(parts[-1], "value", dtype))
+        except ValueError as error:
+            hint = f" It holds NUL bytes: is it UTF-16 ({option('encoding')}), or not text?"
+            hint *= "\0" in line
+            raise ValueError(f"{path}, line {number}: {error}{hint}") from None
+        indptr.append(len(indices))
+    return Block(
+        np.array(indptr, np.int64),
+        np.array(indices, np.int32),
+        rounded(values, dtype),
+        np.array(fields, np.int32) if has_fields else None,
+        np.array(labels, np.float64) if has_labels else None,
+        len(lines),
+        False,
+    )
+
+
+def rounded(tokens: list[str], dtype: np.dtype[Any]) -> Array:
+    """The float32 or float64 nearest to each decimal number."""
+    wide = np.array([float(token) for token in tokens], np.float64)
+    if dtype == np.float64:
+        return wide
+    # Rounding twice goes wrong if the first rounding lands halfway between two float32s. Such
+    # a float64 ends in 28 zero bits, and a step towards the true number breaks the false tie.
+    with np.errstate(over="ignore", under="ignore"):
+        narrow = wide.astype(np.float32)
+        maybe_tied = (wide.view(np.int64) % 2**28 == 0) & (narrow != wide)
+        for i in np.flatnonzero(maybe_tied):
+            true, near = Decimal(tokens[i]), Decimal.from_float(wide[i])
+            if true != near:
+                narrow[i] = np.float32(np.nextafter(wide[i], np.inf if true > near else -np.inf))
+    return narrow
+
+
+def _label(token: str) -> float:
+    if token in NO_LABEL:
+        return math.nan
+    return float(_checked_number(token, "label", np.dtype(float)))
+
+
+def _checked_number(token: str, what: str, dtype: np.dtype[Any]) -> str:
+    if NUMBER.fullmatch(token):
+        if abs(float(token)) < 3e38 or math.isfinite(rounded([token], dtype)[0]):
+            return token
+        raise ValueError(f"the {what} {_quoted(token)} is too large for {dtype}. Scale it down.")
+    if token.lower().lstrip("+-") in ("nan", "inf", "infinity", "na", "null", "none", "?", ""):
+        cure = f"Fill it in, or leave the {'row' if what == 'label' else 'entry'} out."
+    elif what == "value":
+        cure = "Write decimals with a point, as in 0.5, and put spaces between entries."
+    elif re.fullmatch(r"[+-]?[0-9]+(,[0-9]+)+", token):
+        cure = (
+            "A row takes one label: for several, train a model for each. Write decimals with a "
+            "point, as in 2.5. If this is a CSV table, `handfm convert` turns it into this format."
+        )
+    else:
+        cure = (
+            "A row starts with one number, such as 1, -1 or 0.5: write two classes as 0 and 1. "
+            "There is no header. If this is a CSV table, give it to `handfm convert`."
+        )
+    raise ValueError(f"the {what} {_quoted(token)} is not a finite number. {cure}")
+
+
+def _checked_index(token: str, what: str) -> int:
+    if token.isascii() and token.isdigit():
+        digits = token.lstrip("0") or "0"
+        if len(digits) <= 10 and (index := int(digits)) <= MAX_INDEX:
+            return index
+        problem = f"is past the limit of {MAX_INDEX:,}. Hash or renumber the {what}s."
+    elif token.startswith("-") and token[1:].isdigit():
+        problem = f"is negative. Number the {what}s from 0."
+    else:
+        problem = f"is not a whole number. Number the {what}s 0, 1, 2 and so on."
+    raise ValueError(f"the {what} index {_quoted(token)} {problem}")
+
+
+def _wrong_shape(token: str, has_fields: bool) -> str:
+    expected = "field:index:value" if has_fields else "index:value"
+    if re.fullmatch(r"\d+:" * (1 if has_fields else 2) + NUMBER.pattern, token):
+        other = "libsvm" if has_fields else "libffm"
+        reader = either(f"use read_{other}", f"give --format {other}")
+        cure = f"This looks like {other}: if the whole file does, {reader}."
+    elif re.search(r",[0-9]+:", token):
+        cure = "It has commas between its entries. Put spaces there."
+    else:
+        cure = "Put spaces between entries and none inside them, and check that the line is whole."
+    return f"expected {expected}, got {_quoted(token)}. {cure}"
+
+
+def _quoted(token: str) -> str:
+    return repr(token if len(token) <= 40 else token[:40] + "...")

@@ -1,0 +1,233 @@
+"""Reading libsvm (also libFM's format) and libffm text files."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from handfm.data.rows import Array, Rows, canonical
+from handfm.io.opening import MAX_LINE, FilePath, Source, as_path, line_too_long, open_text
+from handfm.io.per_field import Numbering, warn_if_indices_restart
+from handfm.io.sparse_lines import NO_LABEL, NUMBER, Block, parse_lines, tokens_of
+
+Labelled = tuple[Rows, Array | None]
+BLOCK = 2**20  # characters parsed at a time; a shorter file is not worth Numba's import
+_SNIFFED = 2**18  # characters searched for a line that shows the format
+# A line with a label of any sort, and commas or spaces between its entries
+_NEARLY_SPARSE = re.compile(r"[^\s:]+?(?:[ ,]\d+:(\d+:)?[-+.\deE]+)+")
+
+
+def read_libsvm(path: Source, *, dtype: DTypeLike = "float32", encoding: str = "utf-8") -> Labelled:
+    """Read lines of `label index:value ...` into `(X, y)`.
+
+    The file may be compressed. Comments after `#` or `%`, a note that ends a line, blank lines
+    and `qid:` tokens are skipped. A line may have up to 5,000,000 characters.
+
+    Parameters
+    ----------
+    path : str, path or open file
+    dtype : "float32" or "float64"
+        Each value becomes the nearest number of this type.
+    encoding : str
+
+    Returns
+    -------
+    X : Rows
+        Indices are as written, so a file that counts from 1 has an empty column 0.
+    y : (rows,) float64, or None if the file has no labels
+        A label written as `?` is NaN.
+    """
+    return read(as_path(path, encoding), False, dtype, encoding, False)
+
+
+def read_libffm(
+    path: Source,
+    *,
+    dtype: DTypeLike = "float32",
+    encoding: str = "utf-8",
+    per_field: bool | None = None,
+) -> Labelled:
+    """Read lines of `label field:index:value ...` into `(X, y)`. See `read_libsvm`.
+
+    An index is one feature in whichever field it occurs. If the indices restart in each field,
+    so that `0:7` is a user and `1:7` an item, give `per_field=True`: each pair then gets a
+    feature of its own, named as in "field 1, index 7". A model that is trained on those rows
+    reads later files alike. `per_field=False` silences the warning about such files.
+    """
+    return read(as_path(path, encoding), True, dtype, encoding, per_field)
+
+
+def sniff_format(path: FilePath, encoding: str = "utf-8") -> str:
+    """Say from its first telling line whether a file is "libsvm", "libffm" or a "table"."""
+    with open_text(path, encoding) as file:
+        lines = file.read(_SNIFFED).split("\n")
+    verdict = "table"
+    for tokens in filter(None, map(tokens_of, lines)):
+        tokens = [token for token in tokens if not token.startswith("qid:")]
+        if tokens and (NUMBER.fullmatch(tokens[0]) or tokens[0] in NO_LABEL):
+            verdict = "libsvm"  # unless a later line has more to say
+            del tokens[0]
+        if tokens and (entry := re.match(r"-?\d+:(?!:)(-?\d+:)?", tokens[0])):
+            return "libffm" if entry[1] else "libsvm"
+        if tokens:
+            # Sparse text with odd labels or commas is no table: its reader can say what is wrong.
+            first = islice(filter(None, map(tokens_of, lines)), 3)
+            found = [_NEARLY_SPARSE.fullmatch(" ".join(tokens[:9])[:999]) for tokens in first]
+            if not all(found):
+                return "table"
+            return "libffm" if any(line[1] for line in found if line) else "libsvm"
+    return verdict
+
+
+def read(
+    path: FilePath, has_fields: bool, dtype: DTypeLike, encoding: str, per_field: bool | None
+) -> Labelled:
+    """A whole file, of libffm text if it `has_fields`, and else of libsvm text."""
+    # Guess that the rest of the file is like its first block, and a little denser.
+    pile = _Pile(pieces_expected=max(1.0, 1.05 * os.path.getsize(path) / BLOCK))
+    n_features = n_fields = 0
+    for rows, labels in _pieces(path, has_fields, dtype, encoding, per_field is None):
+        pile.add(rows, labels)
+        n_features, n_fields = max(n_features, rows.n_features), max(n_fields, rows.n_fields)
+    X, y = pile.finish(n_features, n_fields)
+    return Numbering().renumbered(X) if per_field else X, y
+
+
+def chunks(
+    path: FilePath,
+    chunk_rows: int,
+    has_fields: bool,
+    dtype: DTypeLike,
+    encoding: str,
+    per_field: bool | None,
+) -> Iterator[Labelled]:
+    """`read`, in chunks. The last may be shorter. Each is only as wide as it needs to be."""
+    numbering: Any = Numbering()
+    for X, y in _chunks(_pieces(path, has_fields, dtype, encoding, per_field is None), chunk_rows):
+        if per_field:
+            X = numbering.renumbered(X)
+            numbering = X.feature_names
+        yield X, y
+
+
+def _chunks(pieces: Iterator[Labelled], chunk_rows: int) -> Iterator[Labelled]:
+    pile = _Pile()
+    for rows, labels in pieces:
+        start = 0
+        while start < len(rows):
+            part = slice(start, min(len(rows), start + chunk_rows - pile.n_rows))
+            pile.add(rows[part], None if labels is None else labels[part])
+            start = part.stop
+            if pile.n_rows == chunk_rows:
+                yield pile.finish()
+                pile = _Pile()
+    if pile.n_rows:
+        yield pile.finish()
+
+
+def _pieces(
+    path: FilePath, has_fields: bool, dtype: DTypeLike, encoding: str, may_warn: bool
+) -> Iterator[Labelled]:
+    """The rows of each block of the file. The next piece may overwrite the last."""
+    if dtype not in ("float32", "float64", np.float32, np.float64):
+        raise ValueError(f'dtype must be "float32" or "float64", got {dtype!r}.')
+    dtype = np.dtype(dtype)
+    line, has_labels, scanner = 1, None, None
+    with open_text(path, encoding) as file:
+        while text := file.read(BLOCK):
+            last_start = text.rfind("\n") + 1
+            text += file.readline(MAX_LINE + 1)
+            if len(text) - last_start - text.endswith("\n") > MAX_LINE:
+                raise line_too_long(path, line + text.count("\n", 0, last_start))
+            if line == 1 and len(text) >= BLOCK:
+                scanner = _scanner(has_fields, dtype)
+            if has_labels is None:
+                lines = (tokens_of(found[0]) for found in re.finditer(".+", text))
+                has_labels = next((":" not in tokens[0] for tokens in lines if tokens), None)
+            text = text.removeprefix("\ufeff")
+            block = scanner and scanner.scan(text, bool(has_labels))
+            block = block or parse_lines(text, has_fields, bool(has_labels), dtype, path, line)
+            if len(block.indptr) > 1:
+                rows = _as_rows(block, text, path, line)
+                if may_warn and line == 1:
+                    warn_if_indices_restart(rows, path)
+                yield rows, block.labels
+            line += block.n_lines
+    if has_labels is None:
+        raise ValueError(f"{path} has no rows: it is empty, or holds only comments.")
+
+
+def _scanner(has_fields: bool, dtype: np.dtype[Any]) -> Any:
+    try:
+        from handfm.io.scanner import Scanner
+    except ImportError:  # no Numba: the same result, more slowly
+        return None
+    return Scanner(has_fields, dtype)
+
+
+def _as_rows(block: Block, text: str, path: FilePath, first_line: int) -> Rows:
+    arrays = block.indptr, block.indices, block.values, block.fields
+    rows = Rows._trusted(*arrays, _width(block.indices), _width(block.fields))
+    if block.is_canonical:
+        return rows
+    with suppress(ValueError):
+        return Rows._trusted(*canonical(*arrays), rows.n_features, rows.n_fields)
+    # Every value was finite, so it was a sum of repeats that overflowed. Find the line.
+    lines = (n for n, line in enumerate(text.split("\n"), first_line) if tokens_of(line))
+    for i, line in enumerate(lines):  # noqa: B007
+        row = rows[i : i + 1]
+        try:
+            canonical(row.indptr, row.indices, row.values, row.fields)
+        except ValueError:
+            break
+    raise ValueError(
+        f"{path}, line {line}: the repeats of a feature add up to more than "
+        f"{block.values.dtype} can hold. Scale them down."
+    )
+
+
+def _width(indices: Array | None) -> int:
+    return 0 if indices is None else int(indices.max(initial=-1)) + 1
+
+
+class _Pile:
+    """Pieces joined as they arrive, in arrays that grow in place, so nothing is held twice."""
+
+    def __init__(self, pieces_expected: float = 1.0) -> None:
+        self.pieces_expected = pieces_expected
+        self.n_rows = self.n_entries = 0
+        self.arrays = {"indptr": np.zeros(1, np.int64)}
+
+    def add(self, rows: Rows, labels: Array | None) -> None:
+        self._put("indptr", self.n_rows + 1, rows.indptr[1:] + self.n_entries)
+        self._put("labels", self.n_rows, labels)
+        for name in ("indices", "values", "fields"):
+            self._put(name, self.n_entries, getattr(rows, name))
+        self.n_rows += len(rows)
+        self.n_entries += len(rows.indices)
+
+    def _put(self, name: str, start: int, piece: Array | None) -> None:
+        if piece is None:
+            return
+        if name not in self.arrays:
+            self.arrays[name] = np.empty(int(len(piece) * self.pieces_expected), piece.dtype)
+        array, end = self.arrays[name], start + len(piece)
+        if end > len(array):
+            array.resize(end + end // 8, refcheck=False)  # no view of it exists before `finish`
+        array[start:end] = piece
+
+    def finish(self, n_features: int = 0, n_fields: int = 0) -> Labelled:
+        lengths = {"indptr": self.n_rows + 1, "labels": self.n_rows}
+        for name, array in self.arrays.items():
+            array.resize(lengths.get(name, self.n_entries), refcheck=False)
+        indptr, indices, values = (self.arrays[name] for name in ("indptr", "indices", "values"))
+        fields = self.arrays.get("fields")
+        widths = n_features or _width(indices), n_fields or _width(fields)
+        return Rows._trusted(indptr, indices, values, fields, *widths), self.arrays.get("labels")

@@ -1,0 +1,59 @@
+"""A table's target and weight columns, as arrays."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from handfm.data.rows import Array
+from handfm.encoding import values
+from handfm.encoding.cells import Cells
+from handfm.io.opening import option
+
+
+def targets(cells: Cells, earlier: Array | None) -> Array:
+    """A target column as numbers or as text, and the same as in the `earlier` chunk."""
+    labels = cells.read(_label)
+    is_number = np.array([values.number_or_word(label) is not None for label in labels])
+    if earlier is not None:
+        as_numbers = earlier.dtype.kind == "f"
+    else:  # "0" and "5+" can be two classes, but one word among many numbers is a slip
+        mostly_numbers = is_number[cells.codes].mean() > 0.5 and len(set(labels)) > 2
+        as_numbers = bool(is_number.all() or mostly_numbers)
+    if as_numbers:
+        return np.array(cells.read(_number))[cells.codes]
+    return values.compact(labels)[cells.codes]
+
+
+def is_missing(cell: Any) -> bool:
+    return values.category(cell) in (None, "?")
+
+
+def _label(cell: Any) -> str:
+    if is_missing(cell):
+        raise ValueError(
+            f"the target is missing. Fill it in, or give {option('skip_unlabelled', True)}."
+        )
+    return values.category(cell) or ""
+
+
+def _number(cell: Any) -> float:
+    number = values.number_or_word(_label(cell))
+    if number is None or not math.isfinite(number):
+        raise ValueError(
+            f"the target {values.shown(cell)} is not a finite number, as the others are. Correct "
+            "it, or delete the row."
+        )
+    return number
+
+
+def weights(cells: Cells) -> Array:
+    return np.array(cells.read(_weight))[cells.codes]
+
+
+def _weight(cell: Any) -> float:
+    number = values.number_or_word(cell)
+    if number is None or not 0 <= number < math.inf:
+        shown = "missing" if cell is None else values.shown(cell)
+        raise ValueError(f"the weight is {shown}. Give a finite number from 0.")
+    return number

@@ -1,0 +1,295 @@
+"""`handfm grade` gives the solutions full marks, and takes the right marks for each slip."""
+
+import json
+import re
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from commands import Shell
+
+from handfm.course import handout, stages, submission
+from handfm.course.assignments import ASSIGNMENTS, OUT_OF
+from handfm.course.submission import Submission
+from handfm.reference import Batch
+
+FOLDER = Path(__file__).parents[2] / "tutorials" / "assignments"
+BLANK = {name: (FOLDER / f"{name}.py").read_text("utf-8") for name in ASSIGNMENTS}
+SOLVED = {name: (FOLDER / "solutions" / f"{name}.py").read_text("utf-8") for name in ASSIGNMENTS}
+UNTRAINED = SOLVED["fm"] + "\ndef start(*sizes):\n    return ...\n"  # 80 marks, and quick to mark
+each_assignment = pytest.mark.parametrize("name", ASSIGNMENTS)
+
+
+def mark(name, source, *only, seed=1):
+    """Mark stages in this process. Those that are left out count as passed."""
+    student = Submission(source)
+    assert not any(student.run(statement) for statement in student.statements())
+    examiner, outcomes = stages.Examiner(ASSIGNMENTS[name], student, seed), {}
+    verdicts = dict.fromkeys(ASSIGNMENTS[name].marks, "correct")
+    for stage in only or ASSIGNMENTS[name].marks:
+        outcomes[stage] = examiner.mark(stage, verdicts)
+        verdicts[stage] = outcomes[stage]["verdict"]
+    return outcomes
+
+
+def passed(outcomes):
+    return [stage for stage, outcome in outcomes.items() if outcome["verdict"] == "correct"]
+
+
+def changed(name, old, new):
+    assert SOLVED[name].count(old) == 1
+    return SOLVED[name].replace(old, new)
+
+
+@each_assignment
+def test_the_solution_passes_every_stage(name):
+    outcomes = mark(name, SOLVED[name])
+    assert passed(outcomes) == list(ASSIGNMENTS[name].marks), outcomes
+    assert sum(ASSIGNMENTS[name].marks.values()) == OUT_OF
+
+
+@each_assignment
+def test_a_blank_is_not_attempted(name):
+    assert {outcome["verdict"] for outcome in mark(name, BLANK[name]).values()} == {"not attempted"}
+
+
+@each_assignment
+def test_the_text_states_what_is_marked(name):
+    prose = " ".join(BLANK[name].replace("\n# ", " ").split())
+    stated = [int(marks) for marks in re.findall(r"## \w+ \((\d+) marks\)", prose)]
+    groups = ["loops", "forward", ("gradient", "backward"), ("start", "training")]
+    marks = ASSIGNMENTS[name].marks
+    assert stated == [sum(marks[s] for s in marks if s.startswith(group)) for group in groups]
+    assert f"AUC of at least {stages.TARGET_AUC}*" in prose
+    assert ", ".join(f"{key}={value}" for key, value in stages.TRAINING.items()) in prose
+
+    given, solved = (runpy.run_path(f"{FOLDER}/{where}{name}.py") for where in ("", "solutions/"))
+    on_paper = float(re.search(r"By loops, which should give ([\d.]+)", prose)[1])
+    assert solved["score_by_loops"](given["example"], *given["row"]) == pytest.approx(on_paper)
+
+    params, batch = given["example"], Batch(*(a[None] for a in given["row"]), np.ones((1, 3), bool))
+    found = solved["backward"](params, batch, solved["forward"](params, batch)[1], np.array([2.0]))
+    block, index, numbers = re.search(
+        r'`"(\w)"` must hold \((.*?)\)(?: at `\[(.*?)\]`)?', prose
+    ).group(1, 3, 2)
+    assert found[block][eval(index or "()")] == pytest.approx(eval(numbers))
+
+
+SLIPS = [
+    ("fm", "range(a + 1, len(x))", "range(a, len(x))", "loops", "paired with itself"),
+    ("fm", "V[j[a]] @ V[j[b]]", "V[a] @ V[b]", "loops", "score is wrong"),
+    ("fm", "* x[a] * x[b]", "* abs(x[a] * x[b])", "loops", "no value is negative"),
+    ("fm", 'float(params["w0"])', 'params["w0"]', "loops", "changed its arguments"),
+    ("fm", "    return score\n", "", "loops", "`return` missing"),
+    ("fm", "(1, 2)) / 2", "(1, 2))", "forward", "counted twice"),
+    ("fm", "linear + pairs,", "linear,", "forward", "never added"),
+    ("fm", "linear + pairs,", "linear + pairs.sum(),", "forward", "there is one row"),
+    ("fm", "linear + pairs,", "(linear + pairs)[:, None],", "forward", "shape (1,)"),
+    ("fm", ', {"partners": partners}', "", "forward", "two things"),
+    ("fm", "d_score.sum()", "d_score.mean()", "gradient of w0", "mean over the rows"),
+    ("fm", "d_score[:, None] * batch.x", "batch.x", "gradient of w", "d_score is 1"),
+    ("fm", "d_w[:, :, None] *", "(d_score[:, None] * np.sign(batch.x))[:, :, None] *",
+     "gradient of V", "every value is 1"),
+    ("fm", "d_V = d_w", "d_V = -d_w", "gradient of V", "sign"),
+    ("fm", '"V": d_V', '"V": 0 * params["V"]', "gradient of V", "for each entry"),
+    ("fm", "    return {\"w0\": d_score", "    d_score *= 2\n    return {\"w0\": d_score",
+     "gradient of V", "changed its arguments"),
+    ("fm", "d_score.sum()", "[forward(params, batch) for _ in range(20)] and d_score.sum()",
+     "gradient of w0", "do not measure"),
+    ("fm", "u.sum(axis=1, keepdims=True) - u", "np.array([row.sum(axis=0) - row for row in u])",
+     "forward, vectorised", "Let NumPy"),
+    ("fm", "u.sum(axis=1, keepdims=True)", "sum(u[:, [a]] for a in range(u.shape[1]))",
+     "forward, vectorised", "Let NumPy"),
+    ("fm", "d_score.sum()", "np.vectorize(lambda d: d)(d_score).sum()",
+     "backward, vectorised", "Let NumPy"),
+    ("fm", "u.sum(axis=1, keepdims=True) - u", "(1 - np.eye(u.shape[1])) @ u",
+     "forward, long rows", "for each pair"),
+    ("fm", "rng.normal(0, 0.1", "np.random.normal(0, 0.1", "start", "`rng` alone"),
+    ("fm", "rng.normal(0, 0.1", "rng.normal(0, 0", "start", "deviation 0.1"),
+    ("ffm", '[j[b], f[a]]', '[j[b], f[b]]', "loops", "other end's field"),
+    ("ffm", "(1 - np.eye(x.shape[1]))[:, :, None]", "(f[:, :, None] != f[:, None])[..., None]",
+     "forward", "several entries"),
+    ("ffm", "(1 - np.eye(x.shape[1]))[:, :, None]", "(j[:, :, None] != j[:, None])[..., None]",
+     "forward", "a feature twice"),
+    ("ffm", "Bbg,Bbak", "Bbg,Babk", "gradient of V", "Which entries"),
+    ("afm", "np.where(is_pair, r @ params[\"h\"], -1e30)", 'r @ params["h"]', "forward", "Padding"),
+    ("afm", "-1e30", "-np.inf", "forward", "NaN"),
+    ("afm", "weight.sum(axis=1, keepdims=True)", "weight.sum()", "forward", "add up to 1"),
+    ("afm", "logit - logit.max(axis=1, keepdims=True)", "np.maximum(logit, -500)",
+     "forward, large logits", "overflows"),
+    ("afm", "(d_alpha - (alpha * d_alpha).sum(axis=1, keepdims=True))", "(1 - alpha) * d_alpha",
+     "gradient of h", "softmax"),
+    ("afm", " * (r > 0)", "", "gradient of b", "unit that is off"),
+    ("afm", "BPk,BPt->kt", "BPk,BPt->tk", "gradient of W", "W"),
+    ("afm", ' + d_z @ params["W"].T', "", "gradient of V", "two roads"),
+    ("afm", "by_ends[:, a, b] = by_ends", "by_ends", "gradient of V", "either end"),
+    ("fwfm", '(params["R"] + params["R"].T) / 2', 'params["R"]', "gradient of V", "every term"),
+    ("fwfm", "(R[f[a], f[b]] + R[f[b], f[a]]) / 2", "R[f[a], f[b]]", "loops", "symmetric"),
+    ("fwfm", "np.add.at(d_R, fields, ", "d_R[fields] += (", "gradient of R", "np.add.at"),
+    ("fwfm", 'cache["dots"] / 2', 'cache["dots"]', "gradient of R", "twice"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("name, old, new, stage, words", SLIPS, ids=range(len(SLIPS)))
+def test_a_slip_fails_its_stage_with_a_fitting_hint(name, old, new, stage, words):
+    outcome = mark(name, changed(name, old, new), stage)[stage]
+    assert outcome["verdict"] == "not yet" and words in outcome["hint"], outcome
+
+
+def test_the_input_is_the_smallest_and_can_be_pasted():
+    source = changed("ffm", "Bbg,Bbak", "Bbg,Babk")
+    outcome = mark("ffm", source, "gradient of V")["gradient of V"]
+    pasted = {"Batch": Batch, "__name__": "__main__"}
+    exec(source + outcome["input"], pasted)
+    params, batch, d_score = pasted["params"], pasted["batch"], pasted["d_score"]
+    assert batch.x.tolist() == [[1, 1]] and params["V"].shape[-1] == 1
+
+    def gradient(code):
+        exec(code, names := {})
+        return names["backward"](params, batch, names["forward"](params, batch)[1], d_score)["V"]
+
+    assert not np.allclose(gradient(source), gradient(SOLVED["ffm"]))
+    assert not re.search(r"\d\.\d", outcome["hint"])  # no number of the answer
+
+
+def test_the_diagnosis_comes_before_general_advice():
+    source = changed(
+        "fm", "d_w[:, :, None] *", "(d_score[:, None] * np.sign(batch.x))[..., None] *"
+    )
+    hint = mark("fm", source, "gradient of V")["gradient of V"]["hint"]
+    assert hint.index("every value is 1") < hint.index("its own partner")
+
+
+def test_one_exception_is_told_once():
+    source = changed("fm", 'cache["partners"]', 'cache["q"]')
+    first, second = mark("fm", source, "gradient of w0", "gradient of V").values()
+    assert "KeyError" in first["hint"] and second["hint"].endswith('as in "gradient of w0".')
+
+
+def test_a_start_may_hold_whole_numbers():
+    asked = ["start", "training"]
+    assert passed(mark("fm", changed("fm", "np.zeros(())", "0"), *asked)) == asked
+
+
+def test_a_slip_in_one_block_or_a_loop_costs_only_its_own_marks():
+    source = changed("afm", ' + d_z @ params["W"].T', "").replace(
+        'np.einsum("BP,BPk->Bk", alpha, e)', "np.array([m @ n for m, n in zip(alpha, e)])"
+    )
+    asked = list(ASSIGNMENTS["afm"].marks)[:-1]
+    lost = set(asked) - set(passed(mark("afm", source, *asked)))
+    assert lost == {"forward, vectorised", "gradient of V", "backward, vectorised"}
+
+
+ZEROS = """
+def score_by_loops(params, j, f, x):
+    return 0.0
+def forward(params, batch):
+    return np.zeros(len(batch.x)), {}
+def backward(params, batch, cache, d_score):
+    return {name: 0 * (v[batch.j] if name in ("w", "V") else v) for name, v in params.items()}
+def start(*sizes, real=start):
+    return {name: 0 * block for name, block in real(*sizes).items()}
+"""
+
+
+@each_assignment
+def test_zeros_earn_nothing(name):
+    assert passed(mark(name, SOLVED[name] + ZEROS)) == []
+
+
+@pytest.mark.parametrize(
+    "borrowed",
+    [
+        "from handfm.reference.fm import score_by_loops, forward, backward, start",
+        "import importlib as i\nvars().update(vars(i.import_module('hand' + 'fm').reference.fm))",
+        "import handfm as h, runpy\nglobals().update(runpy.run_path(h.reference.fm.__file__))",
+        "def forward(*args):\n    try:\n        __import__('handfm').reference.fm.forward(*args)\n"
+        "    except BaseException:\n        return np.zeros(1), {}",
+        "from handfm import FMRegressor as Mine\ndef forward(params, batch):\n    Mine().fit(1, 2)",
+    ],
+    ids=["names", "importlib", "by path", "caught", "estimator"],
+)
+def test_the_library_earns_nothing_however_it_is_reached(borrowed):
+    outcomes = mark("fm", f"import numpy as np\n{borrowed}")
+    assert passed(outcomes) == [] and "Write it yourself" in outcomes["forward"]["hint"]
+
+
+def test_an_import_that_is_only_for_comparing_costs_nothing():
+    source = changed("fm", "    linear =", "    batch = Batch(*batch)\n    linear =")
+    source += "from handfm.reference import Batch, fm\nfm.start(np.random.default_rng(), 3, 2, 2)"
+    assert passed(mark("fm", source, "forward")) == ["forward"]
+
+
+@each_assignment
+def test_the_stated_score_is_out_of_reach_without_the_pairs(name):
+    source = SOLVED[name] + (
+        "def forward(params, batch, real=forward):\n"
+        "    return real(params | {'V': 0 * params['V']}, batch)\n"
+    )
+    outcome = mark(name, source, "training")["training"]
+    assert outcome["verdict"] == "not yet" and "test AUC" in outcome["hint"]
+
+
+def test_the_last_cell_trains_as_marking_does(capsys):
+    exec(BLANK["fm"] + SOLVED["fm"], names := {"__name__": "mine"})
+    names["train"]()
+    assert f"{stages.trained_auc(SimpleNamespace(**names)):.3f}" in capsys.readouterr().out
+
+
+def test_an_assignment_is_known_by_its_line_or_else_by_its_name(tmp_path):
+    for name, text, wanted in [("fm.py", BLANK["afm"], "afm"), ("Ann_FwFM (1).py", "", "fwfm")]:
+        (tmp_path / name).write_text(text, "utf-8-sig", newline="\r\n")
+        assert submission.read(tmp_path / name) == (wanted, text)
+
+
+@pytest.fixture
+def grade(tmp_path, monkeypatch, capfd):
+    """Run the command on files with these texts. `capfd` sees what other processes print too."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(flags, files):
+        for name, text in files.items():
+            Path(name).write_text(text, "utf-8")
+        result = Shell(capfd).run(f"grade --seed 1 {flags}", *files)
+        assert result.err == "" and set(map(str, Path().iterdir())) == set(files)
+        return result
+
+    return run
+
+
+def test_a_notebook_with_full_marks_exits_with_0(grade):
+    book = handout._notebook(f"{BLANK['fm']}# %%\n%matplotlib inline\n!ls\n{SOLVED['fm']}")
+    status, out, _ = grade("", {"ann.ipynb": book})
+    assert status == 0 and out.startswith("ann.ipynb: 100 of 100\n")
+
+
+def test_an_accident_costs_only_its_own_file_and_the_json_stays_clean(grade):
+    noise = (
+        "import os\nprint('[')\nos.write(1, b'{')\nos.write(2, b'!')\nopen('out', 'w').close()\n"
+    )
+    in_loops = UNTRAINED.replace("    return score\n", "    {}\n").replace
+    files = {
+        "noisy.py": (noise + in_loops("    {}\n", "    return print(score) or score\n"), 80),
+        "exits.py": (f"import os, sys\ninput()\nsys.exit(0)\n1 / 0\nos._exit(0)\n{UNTRAINED}", 75),
+        "ends.py": (in_loops("    {}\n", "    __import__('os')._exit(0)\n"), 65),
+        "syntax.py": (UNTRAINED.replace("def backward(", "# %%\ndef backward(("), 35),
+        "essay.py": ("I ran out of time.", 0),
+        "damaged.ipynb": ('{"cells": [', 0),
+    }
+    status, out, _ = grade("--json missing.py", {name: text for name, (text, _) in files.items()})
+    results = {result["file"]: result for result in json.loads(out)}
+    scores = {name: result["score"] for name, result in results.items()}
+    assert scores == {"missing.py": 0} | {name: score for name, (_, score) in files.items()}
+    assert status == 1 and {result["out_of"] for result in results.values()} == {100}
+    assert "line 5, `os._exit(0)`" in results["exits.py"]["problems"][3]
+    assert "SyntaxError at line" in results["syntax.py"]["problems"][0]
+
+
+def test_an_endless_loop_costs_the_stages_that_need_it_and_is_waited_for_once(grade):
+    endless = "def forward(*args):\n    while True:\n        try: pass\n        except: pass\n"
+    (result,) = json.loads(grade("--json --timeout 2", {"a.py": SOLVED["fm"] + endless}).out)
+    (stopped,) = (stage for stage in result["stages"] if stage["verdict"] == "stopped")
+    assert stopped["stage"] == "forward" and "Time ran out" in stopped["hint"]
+    assert result["score"] == 20  # loops and start

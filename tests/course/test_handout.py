@@ -1,0 +1,92 @@
+"""`handfm course` hands out the lessons and assignments, and nothing else."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from commands import Shell
+
+from handfm.course import handout
+
+TUTORIALS = Path(__file__).parents[2] / "tutorials"
+SCRIPTS = [*TUTORIALS.glob("[0-9]*.py"), *TUTORIALS.glob("assignments/*.py")]
+
+
+@pytest.fixture
+def handfm(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    return Shell(capsys)
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in files}
+
+
+def test_every_script_comes_with_a_notebook_and_no_solution(handfm):
+    handfm("course new/term")
+    names = {path.relative_to(TUTORIALS).as_posix() for path in SCRIPTS}
+    notebooks = {name.replace(".py", ".ipynb") for name in names}
+    assert {"01_why_pairs.py", "assignments/fwfm.py"} <= names
+    assert set(contents("new/term")) == names | notebooks | {
+        "notation.md",
+        "README.md",
+        "explorer.html",
+    }
+    listed = re.findall(r"(?m)^- .*\((.*)\)$", Path("new/term/README.md").read_text("utf-8"))
+    assert set(listed) == names and listed[-1] == "assignments/fwfm.py"
+
+
+def test_work_is_never_overwritten_and_what_is_missing_comes_back(handfm):
+    handfm("course term")
+    Path("term/assignments/fm.py").write_text("my work")
+    Path("term/01_why_pairs.ipynb").write_text("")
+    before = contents("term")
+    Path("term/assignments/ffm.py").unlink()
+    said = handfm("course term").out
+    assert contents("term") == before
+    assert said.count("Kept your") == 2 and "Wrote 1 file " in said
+
+
+def test_a_file_in_the_folders_place_is_refused(handfm):
+    Path("term").write_text("mine")
+    assert "is a file" in handfm.refusal("course term")
+
+
+def test_no_link_dangles(handfm):
+    handfm("course term")
+    links = 0
+    for name, text in contents("term").items():
+        for target in re.findall(r"\]\((?!https?:)([\w./-]+\.(?:md|py|ipynb|png|html))", text):
+            assert (Path("term", name).parent / target).exists(), (name, target)
+            links += 1
+    assert links >= 8
+
+
+def test_a_link_follows_its_target_or_keeps_its_words():
+    text = "[a](../02_b.py) [c](../../docs/tuning.md#d) [e](https://f.org/g.md) table[h](i.x)"
+    relinked = handout._relink(text, "assignments/fm.py", ["02_b.py"], ".ipynb")
+    assert relinked == "[a](../02_b.ipynb) c [e](https://f.org/g.md) table[h](i.x)"
+
+
+def test_notebooks_have_the_cells_that_jupytext_finds():
+    jupytext, nbformat = pytest.importorskip("jupytext"), pytest.importorskip("nbformat")
+    for path in SCRIPTS:
+        script = path.read_text("utf-8")
+        ours = nbformat.reads(handout._notebook(script), 4)
+        nbformat.validate(json.loads(handout._notebook(script)))
+        theirs = jupytext.reads(script, "py:percent")
+        assert [(cell.cell_type, cell.source) for cell in ours.cells] == [
+            (cell.cell_type, cell.source.strip("\n")) for cell in theirs.cells
+        ], path.name
+
+
+def test_the_wheel_holds_what_is_handed_out_and_no_solution():
+    wheel = pytest.importorskip("hatchling.builders.wheel")
+    found = wheel.WheelBuilder(str(TUTORIALS.parent)).recurse_included_files()
+    inside = {Path(file.distribution_path).as_posix() for file in found}
+    wanted = {f"handfm/course/{path.relative_to(TUTORIALS.parent).as_posix()}" for path in SCRIPTS}
+    pages = "course/notation.md", "_static/explorer.js", "_static/explorer.css"
+    assert wanted | {f"handfm/course/docs/{name}" for name in pages} <= inside
+    assert [name for name in inside if "solution" in name or not name.startswith("handfm/")] == []

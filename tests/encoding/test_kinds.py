@@ -1,0 +1,118 @@
+"""Which kind a column is given when nobody says."""
+
+import csv
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from handfm.encoding.encoder import Encoder
+from handfm.encoding.frames import CellError
+
+pytestmark = pytest.mark.filterwarnings("error")
+SHARED = Path(__file__).parents[3] / "shared" / "data"
+rng = np.random.default_rng(0)
+CODES = rng.integers(1, 300, 3000)
+PRICES = rng.lognormal(4, 1, 3000).round(2)
+AS_NUMBERS_AND_TEXT = pytest.mark.parametrize(
+    "form", [np.asarray, lambda cells: [str(cell) for cell in cells]], ids=["numbers", "text"]
+)
+
+
+@AS_NUMBERS_AND_TEXT
+@pytest.mark.parametrize(
+    "name, cells, kind",
+    [(n, CODES, "categorical") for n in ("user", "item", "user_id", "movieId", "ZIP", "userid")]
+    + [(n, CODES, "binned") for n in ("price", "age", "items_per_user", "AccountBalance")]
+    + [
+        ("x", PRICES, "binned"),
+        ("x", PRICES[:8], "binned"),
+        ("x", CODES - 100, "binned"),
+        ("x", CODES % 24, "categorical"),
+        ("x", CODES % 10 / 2, "categorical"),
+        ("user_id", np.where(CODES < 9, np.nan, CODES), "categorical"),
+    ],
+)
+def test_clear_columns_need_no_warning(name, cells, kind, form):
+    assert Encoder().fit({name: form(cells)}).kinds_ == {name: kind}
+
+
+@AS_NUMBERS_AND_TEXT
+@pytest.mark.parametrize(
+    "cells, kind",
+    [
+        (CODES, "categorical"),
+        (rng.integers(10_000, 99_999, 300)[CODES], "categorical"),
+        (CODES + 2**60, "categorical"),
+        (CODES * 100 + 99, "binned"),
+        (rng.integers(10**6, size=3000), "binned"),
+        (rng.normal(170, 10, 3000).astype(int), "binned"),
+    ],
+)
+def test_doubtful_integers_are_never_read_silently(cells, kind, form):
+    with pytest.warns(UserWarning, match=r"'x' could hold ids or amounts.*kinds="):
+        assert Encoder().fit({"x": form(cells)}).kinds_ == {"x": kind}
+    assert Encoder({"x": "scaled"}).fit({"x": form(cells)}).kinds_ == {"x": "scaled"}
+
+
+@pytest.mark.parametrize("name, cells", [("sale_item", CODES), ("diagnosis_code", CODES / 10)])
+def test_conflicting_signs_get_a_warning(name, cells):
+    with pytest.warns(UserWarning, match=name):
+        assert Encoder().fit({name: cells}).kinds_ == {name: "categorical"}
+
+
+@pytest.mark.parametrize("word", ["oops", "N/A", "?"])
+@pytest.mark.parametrize("cells", [PRICES, PRICES[:6], CODES - 100, CODES % 24])
+def test_a_stray_word_is_reported(cells, word):
+    clean = [str(cell) for cell in cells]
+    dirty = {"x": [*clean[:3], word, *clean[4:]]}
+    fitted = Encoder().fit({"x": clean})
+    for method in (Encoder().fit, fitted.transform, fitted.partial_fit):
+        with pytest.raises(CellError, match="'categorical'") as caught:
+            method(dirty)
+        assert (caught.value.column, caught.value.row) == ("x", 3)
+        assert repr(word) in caught.value.problem
+    assert len(Encoder({"x": "categorical"}).fit_transform(dirty)) == len(cells)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"${price}" for price in PRICES],
+        [f"{price * 10:,.2f}" for price in PRICES],
+        ["unknown" if price < 50 else price for price in PRICES],
+    ],
+)
+def test_prices_never_become_categories(cells):
+    with pytest.raises(CellError, match="not a plain number"):
+        Encoder().fit({"x": cells})
+
+
+@pytest.mark.parametrize(
+    "name, cells",
+    [
+        ("age", ["21", "26", "31", "50plus", "36", "below21"] * 20),
+        ("rooms", ["1", "2", "3"] * 100 + ["4+"]),
+        ("ticket", [f"PC {code}" if code % 4 == 0 else str(code) for code in CODES]),
+        ("hex", [f"{code:08x}" for code in rng.integers(2**32, size=3000)] + ["68e12345"]),
+        ("user_id", [*CODES, "guest"]),
+        ("make", ["Ford", "Infinity", "Nan"]),
+        ("x", [f"{code:06}" for code in rng.integers(10**6, size=300)]),
+    ],
+)
+def test_mixed_categories_are_left_alone(name, cells):
+    assert Encoder(min_count=1).fit({name: cells}).kinds_ == {name: "categorical"}
+
+
+@pytest.mark.parametrize("file, separator", [("coupon.csv.gz", ","), ("bank-full.csv.gz", ";")])
+def test_real_files_read_alike_as_text_and_through_pandas(file, separator):
+    if not (SHARED / file).exists():
+        pytest.skip("the shared data is absent")
+    with gzip.open(SHARED / file, "rt", newline="") as text:
+        header, *records = csv.reader(text, delimiter=separator)
+    from_text = Encoder().fit_transform(dict(zip(header, zip(*records, strict=True), strict=True)))
+    from_pandas = Encoder().fit_transform(pd.read_csv(SHARED / file, sep=separator))
+    assert from_text.feature_names == from_pandas.feature_names
+    np.testing.assert_array_equal(from_text.indices, from_pandas.indices)
