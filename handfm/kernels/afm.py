@@ -1,4 +1,4 @@
-"""AFM, compiled. `e[pair]` is a whole vector, `e[pair, c]` one number: see `primitives`.
+"""The AFM kernel. `e[pair]` is a whole vector and `e[pair, c]` is one number: see `primitives`.
 
 b, h and p are stored with one row, so `h[0]` is the vector h.
 """
@@ -22,9 +22,9 @@ READS_FIELDS = False
 
 
 class Work(NamedTuple):
-    """Scratch arrays, used again for each row."""
+    """Scratch arrays that are reused for every row."""
 
-    ends: Array  # (P, 2) the entries a and b of each pair
+    pair_entries: Array  # (P, 2) the entries a and b of each pair
     alpha: Array  # (P,)
     d_w: Array  # (n,)
     u: Any  # (n, k)
@@ -36,13 +36,13 @@ class Work(NamedTuple):
 
 
 def arguments(block: Callable[..., Any], paired: Array) -> tuple[Any, ...]:
-    """What `predict` and `train` take. `block(name, view)` is a block, seen through `view`."""
+    """The parameters for `predict` and `train`. `block(name, view)` applies `view` to a block."""
     vectors = (block(name, lambda array: Vectors(np.atleast_2d(array))) for name in "VWbhp")
     return block("w0", np.atleast_1d), block("w", np.atleast_1d), *vectors, paired
 
 
 def workspace(params: dict[str, Array], n: int) -> Work:
-    """Room for rows of up to n entries."""
+    """Allocate scratch arrays for rows of up to n entries."""
     (k, t), dtype, P = params["W"].shape, params["W"].dtype, n * (n - 1) // 2
     shapes = (n, k), (n, k), (P, k), (P, t), (k, t), (t, k)
     vectors = (Vectors(aligned_zeros(shape, dtype)) for shape in shapes)
@@ -53,10 +53,10 @@ def workspace(params: dict[str, Array], n: int) -> Work:
 def matmul(out: Any, A: Any, B: Any, n_rows: int, depth: int, transposed: bool = False) -> None:
     """out = A @ B, or Aᵀ @ B. Six rows are summed at once, to load each row of B less often.
 
-    More would not fit in the sixteen vector registers that most processors have.
+    More than six would not fit in the sixteen vector registers that most processors have.
     """
     for first in range(0, n_rows, 6):
-        last = n_rows - 1  # past it, the last row is simply done again
+        last = n_rows - 1  # an index past the end repeats the last row, which is harmless
         i0, i1, i2 = first, min(first + 1, last), min(first + 2, last)
         i3, i4, i5 = min(first + 3, last), min(first + 4, last), min(first + 5, last)
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero(B)
@@ -73,30 +73,30 @@ def matmul(out: Any, A: Any, B: Any, n_rows: int, depth: int, transposed: bool =
 
 @inlined
 def exp(x: float) -> float:
-    """exp(x) for x ≤ 0. In float32 it calls nothing, so a loop can do eight or more at once."""
+    """exp(x) for x ≤ 0. The float32 version calls no function, so loops over it are vectorised."""
     if not isinstance(x, np.float32):
         return math.exp(x)
     single = np.float32
-    x = max(x, single(-87))  # any less would be subnormal
+    x = max(x, single(-87))  # a smaller x would give a subnormal result
     n = np.rint(x * single(1 / math.log(2)))
     r = x - n * single(math.log(2))  # exp(x) = 2ⁿ exp(r), where |r| < 0.35
     series = single(1)
-    for term in range(6, 0, -1):  # Taylor's, from the inside out
+    for term in range(6, 0, -1):  # the Taylor series, by Horner's method
         series = single(1) + series * (r * single(1 / term))
     return series * np.int32((np.int32(n) + 127) << 23).view(single)  # those are the bits of 2ⁿ
 
 
 @inlined
 def forward(V: Any, W: Any, b: Any, h: Any, paired: Array, row: Row, work: Work) -> tuple[Any, int]:
-    """The pooled vector, and the number of pairs. Fills `u`, `ends`, `e`, `r` and `alpha`."""
+    """Return the pooled vector and the number of pairs, and store the activations in `work`."""
     j, _, x = row
-    ends, alpha, u, e, r = work.ends, work.alpha, work.u, work.e, work.r
+    pair_entries, alpha, u, e, r = work.pair_entries, work.alpha, work.u, work.e, work.r
     P = 0
     for second in range(len(x)):
         u[second] = x[second] * V[j[second]]
         for first in range(second if paired[j[second]] else 0):
             if paired[j[first]]:
-                ends[P, 0], ends[P, 1] = first, second
+                pair_entries[P, 0], pair_entries[P, 1] = first, second
                 e[P] = u[first] * u[second]  # AFM.1
                 P += 1
 
@@ -114,17 +114,17 @@ def forward(V: Any, W: Any, b: Any, h: Any, paired: Array, row: Row, work: Work)
     for pair in range(P):
         weight_sum += alpha[pair]
         pooled += alpha[pair] * e[pair]  # AFM.6
-    share = alpha.dtype.type(1 / max(weight_sum, 1.0))  # the largest weight is 1, if there is one
+    scale = alpha.dtype.type(1 / max(weight_sum, 1.0))  # the sum is at least 1 if there is a pair
     for pair in range(P):
-        alpha[pair] *= share  # AFM.5
-    return share * pooled, P
+        alpha[pair] *= scale  # AFM.5
+    return scale * pooled, P
 
 
 @inlined
 def backward(W: Any, h: Any, pooled: Any, d_pooled: Any, n: int, P: int, work: Work) -> Any:
-    """The gradients of b and h. Fills `d_W` and `d_u`."""
-    ends, alpha, _, u, d_u, e, r, d_W, W_T = work
-    d_e, d_z = e, r  # each takes the place of what is no longer needed, to stay in the cache
+    """Return the gradients of b and h, and store `d_W` and `d_u` in `work`."""
+    pair_entries, alpha, _, u, d_u, e, r, d_W, W_T = work
+    d_e, d_z = e, r  # the gradients overwrite their activations, so that they stay in the cache
     mean_d_alpha = total(d_pooled * pooled)  # Σ α d_alpha, since pooled is Σ α e
     d_b, d_h = zero(h), zero(h)
     for pair in range(P):
@@ -143,7 +143,7 @@ def backward(W: Any, h: Any, pooled: Any, d_pooled: Any, n: int, P: int, work: W
         d_u[a] = 0
     for pair in range(P):
         d_e_pair = d_e[pair] + alpha[pair] * d_pooled  # AFM.17
-        first, second = ends[pair, 0], ends[pair, 1]
+        first, second = pair_entries[pair, 0], pair_entries[pair, 1]
         d_u[first] += d_e_pair * u[second]  # AFM.18
         d_u[second] += d_e_pair * u[first]  # AFM.18
     return d_b, d_h
@@ -166,12 +166,12 @@ def predict(rows: Csr, params: tuple[Any, ...], work: Work, scores: Array) -> No
 def train(samples: Samples, blocks: tuple[Any, ...], optimizer: Optimizer, work: Work) -> float:
     """Take one step for each row in `samples.order`. Return the summed loss."""
     w0, w, V, W, b, h, p, paired = blocks
-    d_V = work.d_u  # the one becomes the other, in place
+    d_V = work.d_u  # d_V overwrites d_u
     summed_loss = 0.0
     for visit, i in enumerate(samples.order):
-        row, coming = row_at(samples.rows, i), look_ahead(samples, visit)
+        row, upcoming = row_at(samples.rows, i), look_ahead(samples, visit)
         j, _, x = row
-        for feature in coming.j:
+        for feature in upcoming.j:
             prefetch_block(V, feature)
         pooled, P = forward(V.theta, W.theta, b.theta, h.theta, paired, row, work)
         kept = pooled * samples.masks[visit]  # AFM.7
@@ -186,7 +186,7 @@ def train(samples: Samples, blocks: tuple[Any, ...], optimizer: Optimizer, work:
             d_V[a] = x[a] * work.d_u[a] + V.l2[j[a]] * V.theta[j[a]]  # AFM.19 OPT.1
 
         optimizer = advance(optimizer)
-        linear.update(optimizer, w0, w, row, coming, d_score, work.d_w)
+        linear.update(optimizer, w0, w, row, upcoming, d_score, work.d_w)
         for a in range(len(x)):
             descend(optimizer, V, j[a], V.unit[j[a]], d_V[a])
         for c in range(width(d_V)):

@@ -1,4 +1,4 @@
-"""How a kernel walks the rows."""
+"""The rows as a kernel reads them, and the prefetching of those that it will read next."""
 
 from typing import Any, NamedTuple
 
@@ -19,19 +19,19 @@ class Row(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """What `train` learns from."""
+    """The training data of one call of `train`."""
 
     rows: Csr
     y: Array  # (rows,)
     weight: Array  # (rows,)
     loss: int  # one of the constants in `losses`
-    order: Array  # the numbers of the rows to visit
+    order: Array  # the indices of the rows, in the order in which they are visited
     masks: Any  # (visits, k) dropout masks, for AFM
 
 
 @inlined
 def row_at(rows: Csr, i: int) -> Row:
-    """Row i, or the last row if i is past it, so that looking ahead is always safe."""
+    """Return row i, or the last row if i is out of range, so that looking ahead is safe."""
     indptr, j, f, x = rows
     i = min(i, len(indptr) - 2)
     start, stop = indptr[i], indptr[i + 1]
@@ -40,17 +40,17 @@ def row_at(rows: Csr, i: int) -> Row:
 
 @inlined
 def row_of_visit(samples: Samples, visit: int) -> Row:
-    """The row of that visit, or of the last one."""
+    """Return the row at this position of `samples.order`, or the last if it is out of range."""
     return row_at(samples.rows, samples.order[min(visit, len(samples.order) - 1)])
 
 
 @inlined
 def look_ahead(samples: Samples, visit: int) -> Row:
-    """Return the row that comes two visits on, and prefetch later ones.
+    """Return the row that is two steps ahead, and prefetch the rows after it.
 
-    Shuffled rows lie anywhere in memory, and each fetch needs the one before it: where the
-    row starts, then its entries, then their parameters. So each is asked for a few visits
-    before the next.
+    Shuffled rows are scattered in memory, and each load depends on the one before it: first the
+    row's offset, then its entries, then their parameters. Each of these is therefore prefetched
+    a few steps earlier than the next.
     """
     indptr, j, f, x = samples.rows
     order, last = samples.order, len(samples.order) - 1
@@ -67,11 +67,11 @@ def look_ahead(samples: Samples, visit: int) -> Row:
 
 @inlined
 def may_repeat(j: Array) -> bool:
-    """False only if no feature is in the row twice."""
+    """Whether a feature may occur twice in the row. False is certain, but True is not."""
     largest = -1
     for a in range(len(j)):
-        if j[a] <= largest:  # features that only rise, as they often do, need no search
-            found = a > 128  # where searching would cost more than assuming the worst
+        if j[a] <= largest:  # increasing indices, the common case, need no search
+            found = a > 128  # in a long row, it is cheaper to assume a repeat than to search
             for b in range(a):
                 found |= j[b] == j[a]
             if found:

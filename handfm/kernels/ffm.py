@@ -1,8 +1,8 @@
-"""FFM, compiled. `V[j, f]` is a whole vector of k numbers: see `primitives`.
+"""The FFM kernel. `V[j, f]` is a whole vector of k numbers: see `primitives`.
 
-The m fields that a row uses are numbered 0..m-1, its *slots*, so that a row with few of many
-fields costs little. When it uses all F, slots are fields, and a feature's F vectors are
-updated as one run of memory, a cache line at a time. `_lines` names that view of an array.
+The m fields that a row uses are renumbered 0..m-1 and called *slots*, so that a row with few of
+many fields is cheap. If a row uses all F fields, a feature's F vectors are updated as contiguous
+memory, one cache line at a time. A name that ends in `_lines` is that view of an array.
 """
 
 from collections.abc import Callable
@@ -23,12 +23,12 @@ READS_FIELDS = True
 
 
 class Work(NamedTuple):
-    """Scratch arrays, used again for each row."""
+    """Scratch arrays that are reused for every row."""
 
     field: Array  # (F,) the field in each slot
     slot: Array  # (n,) the slot of each entry
     d_w: Array  # (n,)
-    n_lines: int  # in one feature's F vectors
+    n_lines: int  # the number of cache lines in one feature's F vectors
     S: Any  # (m, F, k)
     S_lines: Any
     copy: Any  # (n, F, k)
@@ -36,13 +36,13 @@ class Work(NamedTuple):
 
 
 def arguments(block: Callable[..., Any], paired: Array) -> tuple[Any, ...]:
-    """What `predict` and `train` take. `block(name, view)` is a block, seen through `view`."""
+    """The parameters for `predict` and `train`. `block(name, view)` applies `view` to a block."""
     V_lines = block("V", lambda V: Vectors(as_lines(V)))
     return block("w0", np.atleast_1d), block("w", np.atleast_1d), block("V", Vectors), V_lines
 
 
 def workspace(params: dict[str, Array], n: int) -> Work:
-    """Room for rows of up to n entries."""
+    """Allocate scratch arrays for rows of up to n entries."""
     V = params["V"]
     _, F, k = V.shape
     S, copy = aligned_zeros((min(n, F), F, k), V.dtype), aligned_zeros((n, F, k), V.dtype)
@@ -63,7 +63,7 @@ def prefetch_vectors(V: Any, feature: int, row: Row, work: Work) -> None:
 
 @inlined
 def forward(V: Any, row: Row, work: Work) -> tuple[float, int]:
-    """The pair term, and the number of slots. Fills `field`, `slot` and `S`."""
+    """Return the interaction term and the number of slots. Fill `field`, `slot` and `S`."""
     j, f, x = row
     field, slot, S = work.field, work.slot, work.S
     m = 0
@@ -73,25 +73,25 @@ def forward(V: Any, row: Row, work: Work) -> tuple[float, int]:
             m += 1
         slot[a] = m - 1
 
-    # S[s, g] is what slot g offers to slot s.
-    pairs = zero(V)  # (k,)
+    # S[s, g] is the sum, over the entries in slot g, of their vectors for slot s.
+    interactions = zero(V)  # (k,)
     for a in range(len(x)):
         g, j_a, x_a = slot[a], j[a], x[a]
         if a == 0 or f[a] != f[a - 1]:
             for s in range(m):
                 S[s, g] = x_a * V[j_a, field[s]]  # FFM.2 FFM.3
         else:
-            pairs += x_a * V[j_a, f[a]] * S[g, g]  # a, with those before it in its field  FFM.1
+            interactions += x_a * V[j_a, f[a]] * S[g, g]  # with earlier entries of its field  FFM.1
             for s in range(m):
                 S[s, g] += x_a * V[j_a, field[s]]  # FFM.2 FFM.3
 
-    # All the pairs between two fields are one product of two sums.
+    # The interactions between two fields add up to one product of two sums.
     for s in range(m):
         with_s = zero(V)
         for g in range(s):
             with_s += S[s, g] * S[g, s]  # FFM.5
-        pairs += with_s
-    return total(pairs), m
+        interactions += with_s
+    return total(interactions), m
 
 
 @inlined
@@ -104,9 +104,9 @@ def update(
     m: int,
     work: Work,
 ) -> None:
-    """Step the row's V, and meanwhile prefetch the next row's, and G two entries on.
+    """Update the row's V. Meanwhile, prefetch the next row's V, and G for two entries ahead.
 
-    Only so many cache lines can be on their way at once, so it asks for one as it uses one.
+    A processor can load only a few cache lines at once, so one is prefetched for each one used.
     """
     (V, V_lines), (j, f, x) = blocks, row
     field, slot, _, n_lines, S, S_lines, copy, copy_lines = work
@@ -117,8 +117,8 @@ def update(
             copy_lines[a, line] = V_lines.theta[j[a], line]
     old, old_lines = (copy, copy_lines) if repeats else (V.theta, V_lines.theta)
 
-    # An entry is not its own partner. Where it is alone in its field, that can be settled now,
-    # which is quicker, as a line that was only just written to is slow to read.
+    # An entry does not interact with itself. If each field has one entry, that term is removed
+    # before the loop, because a cache line that was just written is slow to read.
     fields_are_shared = m < len(x)
     for g in range(0 if fields_are_shared else m):
         S[g, g] = 0  # FFM.4
@@ -148,18 +148,18 @@ def update(
 
 
 @inlined
-def pair_by_pair(V: Any, row: Row, coming: Row, work: Work) -> float:
-    """The pair term by its definition, which stores nothing. Meanwhile it prefetches a row."""
+def pair_by_pair(V: Any, row: Row, upcoming: Row, work: Work) -> float:
+    """Compute the interaction term by its definition, while prefetching an upcoming row."""
     j, f, x = row
-    pairs = zero(V)  # (k,)
+    interactions = zero(V)  # (k,)
     for a in range(len(x)):
-        if a < len(coming.j):
-            prefetch_vectors(V, coming.j[a], coming, work)
+        if a < len(upcoming.j):
+            prefetch_vectors(V, upcoming.j[a], upcoming, work)
         with_a = zero(V)
         for b in range(a):
             with_a += x[b] * V[j[a], f[b]] * V[j[b], f[a]]  # FFM.1
-        pairs += x[a] * with_a
-    return total(pairs)
+        interactions += x[a] * with_a
+    return total(interactions)
 
 
 @compiled
@@ -167,15 +167,15 @@ def predict(rows: Csr, params: tuple[Any, ...], work: Work, scores: Array) -> No
     """Write each row's score into `scores`."""
     w0, w, V, _ = params
     for i in range(len(scores)):
-        row, coming = row_at(rows, i), row_at(rows, i + 1)
+        row, upcoming = row_at(rows, i), row_at(rows, i + 1)
         for feature in row_at(rows, i + 2).j:
             prefetch(w, feature)
             prefetch(V, (feature, 0))
-        if len(row.j) <= len(work.field):  # sums by field would save nothing
-            pairs = pair_by_pair(V, row, coming, work)
+        if len(row.j) <= len(work.field):  # summing by field would save no work
+            interactions = pair_by_pair(V, row, upcoming, work)
         else:
-            pairs = forward(V, row, work)[0]
-        scores[i] = linear.forward(w0, w, row) + pairs
+            interactions = forward(V, row, work)[0]
+        scores[i] = linear.forward(w0, w, row) + interactions
 
 
 @compiled
@@ -184,18 +184,18 @@ def train(samples: Samples, blocks: tuple[Block, ...], optimizer: Optimizer, wor
     w0, w, V, V_lines = blocks
     summed_loss = 0.0
     for visit, i in enumerate(samples.order):
-        row, coming = row_at(samples.rows, i), look_ahead(samples, visit)
-        next_row = coming  # a row with few fields is soon done, so it looks two rows on
-        if len(coming.j) >= len(work.field):
+        row, upcoming = row_at(samples.rows, i), look_ahead(samples, visit)
+        next_row = upcoming  # a row with few fields is quick, so prefetch two rows ahead
+        if len(upcoming.j) >= len(work.field):
             next_row = row_of_visit(samples, visit + 1)
-            for feature in coming.j:  # a first line is the slowest, as its page must be found
+            for feature in upcoming.j:  # the first line is the slowest, because of its page lookup
                 prefetch_block(V_lines, (feature, 0))
-        pairs, m = forward(V.theta, row, work)
-        score = linear.forward(w0.theta, w.theta, row) + pairs
+        interactions, m = forward(V.theta, row, work)
+        score = linear.forward(w0.theta, w.theta, row) + interactions
         loss, d_score = weighted_loss(samples, i, score)
         summed_loss += loss
 
         optimizer = advance(optimizer)
-        linear.update(optimizer, w0, w, row, coming, d_score, work.d_w)
+        linear.update(optimizer, w0, w, row, upcoming, d_score, work.d_w)
         update(optimizer, (V, V_lines), row, next_row, d_score, m, work)
     return summed_loss

@@ -1,4 +1,4 @@
-"""FM, compiled. `V[j]` is a whole vector of k numbers: see `primitives`."""
+"""The FM kernel. `V[j]` is a whole vector of k numbers: see `primitives`."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ READS_FIELDS = False
 
 
 class Work(NamedTuple):
-    """The row's parameters, as `forward` found them.
+    """A copy of the row's parameters from before the step, which `forward` makes.
 
     A feature in two fields is updated twice, and both gradients must see its old values.
     """
@@ -27,32 +27,32 @@ class Work(NamedTuple):
 
 
 def arguments(block: Callable[..., Any], paired: Array) -> tuple[Any, ...]:
-    """What `predict` and `train` take. `block(name, view)` is a block, seen through `view`."""
+    """The parameters for `predict` and `train`. `block(name, view)` applies `view` to a block."""
     return block("w0", np.atleast_1d), block("w", np.atleast_1d), block("V", Vectors)
 
 
 def workspace(params: dict[str, Array], n: int) -> Work:
-    """Room for rows of up to n entries."""
+    """Allocate scratch arrays for rows of up to n entries."""
     V = params["V"]
     return Work(np.zeros(n, V.dtype), Vectors(aligned_zeros((n, V.shape[1]), V.dtype)))
 
 
 @inlined
 def forward(w0: Array, w: Array, V: Any, row: Row, old: Work) -> tuple[float, Any]:
-    """The score, and the sum q. Fills `old`.
+    """Return the score and the sum q, and copy the row's parameters into `old`.
 
-    Each entry is multiplied by the sum of those before it. That is the same O(nk) as squaring
-    the sum, and no large squares have to cancel, which matters in float32.
+    Each entry is multiplied by the sum of the entries before it. This is O(nk), like squaring
+    the sum, but it avoids the cancellation of large squares, which loses accuracy in float32.
     """
     j, _, x = row
-    linear, q, pairs = w0[0], zero(V), zero(V)  # (), (k,), (k,)
+    linear, q, interactions = w0[0], zero(V), zero(V)  # (), (k,), (k,)
     for a in range(len(x)):
         old.w[a], old.V[a] = w_a, v_a = w[j[a]], V[j[a]]
         linear += w_a * x[a]  # LIN.1
         u = x[a] * v_a  # FM.2
-        pairs += u * q  # FM.1
+        interactions += u * q  # FM.1
         q += u  # FM.3
-    return linear + total(pairs), q
+    return linear + total(interactions), q
 
 
 @compiled
@@ -72,7 +72,7 @@ def train(samples: Samples, blocks: tuple[Block, ...], optimizer: Optimizer, old
     w0, w, V = blocks
     summed_loss = 0.0
     for visit, i in enumerate(samples.order):
-        row, coming = row_at(samples.rows, i), look_ahead(samples, visit)
+        row, upcoming = row_at(samples.rows, i), look_ahead(samples, visit)
         j, _, x = row
         score, q = forward(w0.theta, w.theta, V.theta, row, old)
         loss, d_score = weighted_loss(samples, i, score)
@@ -81,9 +81,9 @@ def train(samples: Samples, blocks: tuple[Block, ...], optimizer: Optimizer, old
         optimizer = advance(optimizer)
         descend(optimizer, w0, 0, w0.unit[0], d_score)  # LIN.2
         for a, j_a in enumerate(j):
-            if a < len(coming.j):  # asked for between the steps, so that the two overlap
-                prefetch(w.theta, coming.j[a])
-                prefetch_block(V, coming.j[a])
+            if a < len(upcoming.j):  # prefetching between updates overlaps loads with arithmetic
+                prefetch(w.theta, upcoming.j[a])
+                prefetch_block(V, upcoming.j[a])
             partners = q - x[a] * old.V[a]  # FM.5
             d_w = d_score * x[a] + w.l2[j_a] * old.w[a]  # LIN.3 OPT.1
             d_V = d_score * x[a] * partners + V.l2[j_a] * old.V[a]  # FM.6 OPT.1

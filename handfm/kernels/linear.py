@@ -1,4 +1,4 @@
-"""The bias and the linear term: for one row of FFM or AFM, then as a model with no pairs."""
+"""The bias and the linear term: first as a part of FFM and AFM, then as the linear baseline."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,14 +27,14 @@ def forward(w0: Array, w: Array, row: Row) -> float:
 
 @inlined
 def update(
-    optimizer: Optimizer, w0: Block, w: Block, row: Row, coming: Row, d_score: float, d_w: Array
+    optimizer: Optimizer, w0: Block, w: Block, row: Row, upcoming: Row, d_score: float, d_w: Array
 ) -> None:
-    """Step w0 and the row's w, and prefetch the coming row's. d_w: (n,) scratch."""
+    """Update w0 and the row's w, and prefetch an upcoming row's w. d_w: (n,) scratch."""
     j, _, x = row
-    for feature in coming.j:
-        prefetch(w.theta, feature)  # its state and its rates are in the same cache line
+    for feature in upcoming.j:
+        prefetch(w.theta, feature)  # the same cache line holds its optimizer state, unit and l2
     descend(optimizer, w0, 0, w0.unit[0], d_score)  # LIN.2
-    # All gradients first: a feature can be in two fields, and both must see its old value.
+    # Gradients come first, because a feature in two fields must see its old value in both.
     for a in range(len(x)):
         d_w[a] = d_score * x[a] + w.l2[j[a]] * w.theta[j[a]]  # LIN.3 OPT.1
     for a in range(len(x)):
@@ -42,12 +42,12 @@ def update(
 
 
 def arguments(block: Callable[..., Any], paired: Array) -> tuple[Any, ...]:
-    """What `predict` and `train` take."""
+    """The parameters for `predict` and `train`."""
     return block("w0", np.atleast_1d), block("w", np.atleast_1d)
 
 
 def workspace(params: dict[str, Array], n: int) -> Array:
-    """d_w, for rows of up to n entries."""
+    """Allocate d_w for rows of up to n entries."""
     return np.zeros(n, params["w"].dtype)
 
 
@@ -65,9 +65,9 @@ def train(samples: Samples, blocks: tuple[Block, ...], optimizer: Optimizer, d_w
     w0, w = blocks
     summed_loss = 0.0
     for visit, i in enumerate(samples.order):
-        row, coming = row_at(samples.rows, i), look_ahead(samples, visit)
+        row, upcoming = row_at(samples.rows, i), look_ahead(samples, visit)
         loss, d_score = weighted_loss(samples, i, forward(w0.theta, w.theta, row))
         summed_loss += loss
         optimizer = advance(optimizer)
-        update(optimizer, w0, w, row, coming, d_score, d_w)
+        update(optimizer, w0, w, row, upcoming, d_score, d_w)
     return summed_loss

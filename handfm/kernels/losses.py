@@ -42,5 +42,5 @@ def weighted_loss(samples: Samples, i: int, score: float) -> tuple[float, float]
         loss, d_score = poisson(score, y)
     else:
         loss, d_score = squared(score, y)
-    precision = samples.rows[3].dtype.type  # or all that d_score touches would become float64
+    precision = samples.rows[3].dtype.type  # a float64 d_score would promote every gradient
     return weight * loss, precision(weight * d_score)

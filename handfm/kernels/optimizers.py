@@ -12,11 +12,11 @@ BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 
 
 class Block(NamedTuple):
-    """A block of parameters, with all that is needed to update it."""
+    """A block of parameters, with its optimizer state and its regularization."""
 
     theta: Any
-    G: Any  # AdaGrad's sum of squares, or Adam's running mean of them, v
-    m: Any  # Adam's running mean. State that the optimizer lacks is theta again, and unused
+    G: Any  # AdaGrad's sum of squared gradients, or Adam's second moment v
+    m: Any  # Adam's first moment. If the optimizer has no G or no m, theta is a placeholder for it
     unit: Array  # one for each row of theta; see the reference's `Rule`
     l2: Array
 
@@ -27,13 +27,13 @@ class Optimizer(NamedTuple):
     kind: int
     learning_rate: float
     step: int
-    m_scale: float = 1.0  # Adam's corrections at this step
+    m_scale: float = 1.0  # Adam's bias corrections at this step
     v_scale: float = 1.0
 
 
 @inlined
 def advance(optimizer: Optimizer) -> Optimizer:
-    """Count one more step."""
+    """Increment the step count, and update Adam's bias corrections."""
     kind, learning_rate, step, m_scale, v_scale = optimizer
     step += 1
     if kind == ADAM:

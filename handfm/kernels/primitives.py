@@ -1,8 +1,8 @@
-"""Vectors and prefetching for Numba, in portable LLVM IR. No model is in this file.
+"""SIMD vectors and prefetching for Numba, in portable LLVM IR. This file knows no model.
 
 Pass `Vectors(V)` to a kernel, and `V[j]` there is a *value* of k numbers that lives in
 registers: + - * / work on all k at once, and `V[j] = ...` stores them. k is part of the
-type, so each k is compiled once, and LLVM picks the instructions that the processor has.
+type, so a kernel is compiled once for each k, and LLVM picks the processor's instructions.
 `V[j, c]` is a single number, as in NumPy. NUMBA_BOUNDSCHECK=1 checks these indices too.
 """
 
@@ -26,7 +26,7 @@ from handfm.data.layout import CACHE_LINE
 from handfm.data.rows import Array
 
 _INT = ir.IntType(32)
-_FAST = ("contract", "arcp", "afn", "nsz")  # never "nnan": a NaN must survive to be noticed
+_FAST = ("contract", "arcp", "afn", "nsz")  # not "nnan", because NaN must propagate to be detected
 
 
 class Vectors:
@@ -151,7 +151,7 @@ def _define_arithmetic(function: Any, instruction: str, flags: tuple[str, ...]) 
         lower_builtin(function, *kinds)(generate)
 
 
-# A subtraction is never fused with a product, so that a sum less its only term is exactly 0.
+# Subtraction is never fused with a product, so that a sum minus its only term is exactly 0.
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     for _function in (getattr(operator, _name), getattr(operator, f"i{_name}")):
         _define_arithmetic(_function, _instruction, () if _name == "sub" else _FAST)

@@ -1,7 +1,7 @@
-"""One step of the sampled softmax. BLAS does the dense products, and Numba the sparse sums.
+"""One training step of the sampled softmax. BLAS does the dense products and Numba the sparse sums.
 
-The reference writes out each query, which costs n² for a user with n items. Here a history is
-summed once for each user, and the recent items are a running sum.
+The reference builds each query explicitly, which costs O(n²) for a user with n items. Here the
+history is summed once for each user, and the recent items are kept as a running sum.
 """
 
 from collections.abc import Callable
@@ -14,10 +14,10 @@ from handfm.data.log import DECAY, FORGOTTEN, Blocks, Step
 from handfm.data.rows import Array
 from handfm.kernels.jit import compiled, entry_point, inlined
 from handfm.kernels.primitives import Vectors, prefetch, sqrt, total, width, zero
-from handfm.kernels.subnormals import Flushed
+from handfm.kernels.subnormals import FlushToZero
 
-MAX_LEAD = 30.0  # a negative's lead is cut to ± this, so that exp stays well inside float32
-AHEAD = 8  # how many vectors ahead to prefetch
+MAX_LOGIT = 30.0  # relative logits are limited to ± this, so that exp stays well inside float32
+PREFETCH_DISTANCE = 8  # in vectors
 
 
 class Model(NamedTuple):
@@ -31,7 +31,7 @@ class Model(NamedTuple):
 
 
 class Work(NamedTuple):
-    """Scratch arrays, used again for each step. They have room for the largest."""
+    """Scratch arrays that are reused for every step, and sized for the largest."""
 
     q: Any  # (B, k)
     d_q: Any
@@ -39,22 +39,22 @@ class Work(NamedTuple):
     d_v: Any
     b: Array  # (B + M,)
     d_b: Array
-    x: Array  # (B, 2) the values of a row's history, and of its last basket
-    owned: Array  # (items,) all False between uses
+    x: Array  # (B, 2) the feature values of a row's history and of its last basket
+    is_seen: Array  # (items,) marks the current user's items, and is all False between users
     offset: Array  # (M,)
 
 
 class Gradient(NamedTuple):
-    """The gradient of the features that a step touches. They take slots in order of arrival."""
+    """A sparse gradient. Each feature gets a slot when the step first touches it."""
 
-    slot: Array  # (features,) 0 for a feature that has none
-    feature: Array  # (slots,) each slot's feature. Slot 0 is spare, and holds their number
+    slot: Array  # (features,) each feature's slot, or 0 if it has none
+    feature: Array  # (slots,) each slot's feature. Element 0 holds the number of slots in use
     d_w: Array  # (slots,)
     d_V: Any  # (slots, k)
 
 
 class Trainer:
-    """Trains `params` in place, by steps with `room` for so many rows and negatives."""
+    """Trains `params` in place. `max_sizes` is the most rows and negative samples in a step."""
 
     def __init__(
         self,
@@ -62,28 +62,28 @@ class Trainer:
         blocks: Blocks,
         items: Any,
         users: Any,
-        room: tuple[int, int],
+        max_sizes: tuple[int, int],
     ) -> None:
         w, V = params["w"], params["V"]
-        # SciPy picks the type of its indices, and each type would be compiled anew.
-        sides = ((m.indptr.astype(int), m.indices.astype(int), m.data) for m in (items, users))
-        self.model = Model(w, Vectors(V), blocks, *sides)
+        # SciPy chooses its own index type, and each different type would need another compilation.
+        towers = ((m.indptr.astype(int), m.indices.astype(int), m.data) for m in (items, users))
+        self.model = Model(w, Vectors(V), blocks, *towers)
 
         def vectors(n: int) -> Any:  # zeros take memory only once they are used
             return Vectors(aligned_zeros((n, V.shape[1]), V.dtype))
 
-        self._scores, C = np.zeros(room, V.dtype), sum(room)
+        self._scores, C = np.zeros(max_sizes, V.dtype), sum(max_sizes)
         b, d_b, offset = np.zeros((3, C), V.dtype)
-        x, owned = np.zeros((C, 2), V.dtype), np.zeros(blocks.history, bool)
+        x, is_seen = np.zeros((C, 2), V.dtype), np.zeros(blocks.history, bool)
         q, d_q, v, d_v = map(vectors, [C] * 4)
-        self.work = Work(q, d_q, v, d_v, b, d_b, x, owned, offset)
+        self.work = Work(q, d_q, v, d_v, b, d_b, x, is_seen, offset)
         slot, feature = np.zeros((2, len(w) + 1), np.int32)
         self.gradient = Gradient(slot, feature, np.zeros(len(slot), w.dtype), vectors(len(slot)))
         self._compiled: dict[Any, Callable[..., None]] = {}
 
     def step(self, step: Step, G: Array, learning_rate: float, l2: float) -> float:
         """Take one AdaGrad step, and return the summed loss before it."""
-        with Flushed():  # NumPy and BLAS obey it too, in this thread
+        with FlushToZero():  # this also applies to NumPy and BLAS in this thread
             loss = self.backpropagate(step)
             self._run(descend, self.model.w, self.model.V, G, self.gradient, learning_rate, l2)
         return loss
@@ -95,12 +95,12 @@ class Trainer:
         self._run(forward, self.model, step, work)
         q *= step.mask
         e = np.matmul(q, v[B:].T, out=self._scores[:B])  # (B, M)  RANK.2
-        self._run(leads, step, work, e)
-        np.exp(e, out=e)  # NumPy's exp works on many numbers at once, and Numba's does not
-        others = e @ np.ones(C - B, e.dtype)  # (B,) Z less the target's term, which is 1  RANK.6
-        share = step.weight / (1 + others)  # (B,)
-        e *= share[:, None]  # now it is the negatives' d_score  RANK.8
-        work.d_b[:B], work.d_b[B:C] = -others * share, np.ones(B, e.dtype) @ e  # RANK.8, RANK.9
+        self._run(relative_logits, step, work, e)
+        np.exp(e, out=e)  # NumPy's exp is vectorised, and Numba's is not
+        others = e @ np.ones(C - B, e.dtype)  # (B,) Z minus the target's term, which is 1  RANK.6
+        scale = step.weight / (1 + others)  # (B,)
+        e *= scale[:, None]  # e is now d_score for the negative samples  RANK.8
+        work.d_b[:B], work.d_b[B:C] = -others * scale, np.ones(B, e.dtype) @ e  # RANK.8, RANK.9
         np.matmul(e.T, q, out=d_v[B:])  # RANK.9
         np.matmul(e, v[B:], out=d_q)  # RANK.9
         self._run(add_targets, step, work)
@@ -115,15 +115,15 @@ class Trainer:
 
 
 @inlined
-def entries(side: Any, row: int, skip: int) -> tuple[Array, Array]:
-    """A row's j and x, less its first `skip` entries. An item's first entry is its id."""
-    indptr, j, x = side
+def entries(matrix: Any, row: int, skip: int) -> tuple[Array, Array]:
+    """Return a row's j and x without its first `skip` entries. An item's first entry is its id."""
+    indptr, j, x = matrix
     return j[indptr[row] + skip : indptr[row + 1]], x[indptr[row] + skip : indptr[row + 1]]
 
 
 @inlined
 def slot_of(gradient: Gradient, j: int) -> int:
-    """Feature j's slot, which is new and empty if it had none."""
+    """Return the slot of feature j, and allocate an empty one if it has none."""
     if gradient.slot[j] == 0:
         gradient.feature[0] += 1
         gradient.slot[j] = gradient.feature[0]
@@ -133,18 +133,18 @@ def slot_of(gradient: Gradient, j: int) -> int:
 
 @compiled
 def forward(model: Model, step: Step, work: Work) -> None:
-    """Each candidate's v and b, and each row's q."""
+    """Compute v and b for each candidate (the item tower), and q for each row (the query tower)."""
     w, V, blocks, items, users = model
     for c, candidate in enumerate(step.candidates):
-        prefetch(V, step.candidates[min(c + AHEAD, len(step.candidates) - 1)])
+        prefetch(V, step.candidates[min(c + PREFETCH_DISTANCE, len(step.candidates) - 1)])
         j, x = entries(items, candidate, step.without_id[c])
-        v, pairs, linear = zero(V), zero(V), 0.0
+        v, interactions, linear = zero(V), zero(V), 0.0
         for a in range(len(x)):
             u = x[a] * V[j[a]]  # FM.2
-            pairs += u * v  # FM.1
+            interactions += u * v  # FM.1
             v += u  # RANK.1
             linear += w[j[a]] * x[a]  # LIN.1
-        work.v[c], work.b[c] = v, linear + total(pairs)
+        work.v[c], work.b[c] = v, linear + total(interactions)
 
     indptr, item, time = step.log
     for n, user in enumerate(step.users):
@@ -172,28 +172,28 @@ def forward(model: Model, step: Step, work: Work) -> None:
 
 
 @compiled
-def leads(step: Step, work: Work, e: Array) -> None:
-    """Turn each ⟨q, v⟩ in e into that negative's lead over the target, or -inf for a user's own."""
+def relative_logits(step: Step, work: Work, e: Array) -> None:
+    """Turn each ⟨q, v⟩ in e into a logQ-corrected logit minus the target's, or -inf if seen."""
     (indptr, item, _), (B, M), offset = step.log, e.shape, work.offset
-    most, never = e.dtype.type(MAX_LEAD), e.dtype.type(-np.inf)
+    limit, masked = e.dtype.type(MAX_LOGIT), e.dtype.type(-np.inf)
     for n in range(len(step.users)):
         rows = range(indptr[n], indptr[n + 1])
         for t in rows:
-            work.owned[item[t]] = True
+            work.is_seen[item[t]] = True
         for m in range(M):
-            is_own = work.owned[step.candidates[B + m]]
-            offset[m] = never if is_own else work.b[B + m] - step.log_expected[m]  # RANK.6
+            is_seen = work.is_seen[step.candidates[B + m]]
+            offset[m] = masked if is_seen else work.b[B + m] - step.log_expected[m]  # RANK.6
         for t in rows:
-            work.owned[item[t]] = False
-            lead, target = e[t], work.b[t] + total(work.q[t] * work.v[t])  # RANK.2
+            work.is_seen[item[t]] = False
+            logits, target = e[t], work.b[t] + total(work.q[t] * work.v[t])  # RANK.2
             for m in range(M):
-                ahead = lead[m] + offset[m] - target
-                lead[m] = min(ahead, most) if ahead > -most else never
+                logit = logits[m] + offset[m] - target
+                logits[m] = min(logit, limit) if logit > -limit else masked
 
 
 @compiled
 def add_targets(step: Step, work: Work) -> None:
-    """What the matrix products left out: each row and its own item, whose d_score is its d_b."""
+    """Add the gradients of each row's target item, which the matrix products leave out."""
     for t in range(len(step.log.item)):
         work.d_v[t] = work.d_b[t] * work.q[t]  # RANK.9
         work.d_q[t] += work.d_b[t] * work.v[t]  # RANK.9
@@ -201,7 +201,7 @@ def add_targets(step: Step, work: Work) -> None:
 
 @compiled
 def backward(model: Model, step: Step, work: Work, gradient: Gradient) -> None:
-    """The sums of `forward` in reverse: each entry gets its share of d_v, d_b or d_q."""
+    """Backpropagate d_v, d_b and d_q through the sums in `forward`, to each entry's parameters."""
     (_, V, blocks, items, users), d_V, d_q = model, gradient.d_V, work.d_q
     for c, candidate in enumerate(step.candidates):
         j, x = entries(items, candidate, step.without_id[c])
@@ -234,7 +234,7 @@ def backward(model: Model, step: Step, work: Work, gradient: Gradient) -> None:
 
 @compiled
 def descend(w: Array, V: Any, G: Array, gradient: Gradient, rate: float, l2: float) -> None:
-    """AdaGrad, with one sum for each vector. G: (features, 2). It leaves `gradient` empty."""
+    """Apply and clear `gradient`, by AdaGrad with one accumulator a vector. G: (features, 2)."""
     k = width(V)
     for slot in range(1, gradient.feature[0] + 1):
         j = gradient.feature[slot]

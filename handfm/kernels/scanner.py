@@ -1,10 +1,8 @@
-"""libsvm and libffm text, scanned a byte at a time.
+"""A fast parser of libsvm and libffm text, which scans one byte at a time.
 
-The scanner knows well-formed lines only. At anything else it gives up, and
-`io.sparse_lines` parses the block again, to read it or to say what is wrong.
+The scanner accepts only well-formed lines. On any other line it gives up, and `io.sparse_lines`
+parses the block again, either to read it or to report the error.
 """
-
-from __future__ import annotations
 
 from typing import Any
 
@@ -13,8 +11,8 @@ import numpy as np
 from handfm.data.rows import MAX_INDEX, Array
 from handfm.kernels.jit import compiled, inlined
 
-# Positions are unsigned, which spares every read a test for a negative index. Numba makes a
-# float of unsigned + signed, so the constants are unsigned too.
+# Positions are unsigned, which avoids a check for a negative index on every read. Numba makes
+# unsigned + signed a float, so the constants are unsigned too.
 ZERO, ONE, TEN = np.uint64(0), np.uint64(1), np.uint64(10)
 TAB, NEWLINE, SPACE, HASH, PLUS, MINUS, POINT, COLON, DIGIT_0 = map(np.uint64, b"\t\n #+-.:0")
 SMALL_E, BIG_E, Q, I, D = map(np.uint64, b"eEqid")  # noqa: E741
@@ -23,13 +21,13 @@ HIGHEST = np.uint64(MAX_INDEX)
 FULL = np.uint64(10**18)  # one more digit still fits in 64 bits, but two may not
 EXACT = np.uint64(2**53)  # a float64 holds every whole number up to here
 POWERS = np.array([float(10**n) for n in range(100)])  # exact up to 10^22
-DOUBT = 2.0**-50  # more than the relative error of three float64 roundings and lost digits
+ERROR = 2.0**-50  # a bound on the relative error of three float64 roundings and dropped digits
 
 
 @inlined
-def _whole_number(text: Array, at: Any) -> tuple[Any, Any]:
-    """The number at `at`, or one past HIGHEST if there is none in range, and where it ends."""
-    number = np.uint64(text[at]) - DIGIT_0  # bytes below "0" wrap round, and are large too
+def _parse_integer(text: Array, at: Any) -> tuple[Any, Any]:
+    """Return the integer at `at` and its end. A missing or oversized integer is above HIGHEST."""
+    number = np.uint64(text[at]) - DIGIT_0  # bytes below "0" wrap around to large numbers
     if number >= TEN:
         return HIGHEST + ONE, at
     at += ONE
@@ -43,10 +41,10 @@ def _whole_number(text: Array, at: Any) -> tuple[Any, Any]:
 
 
 @inlined
-def _real_number(text: Array, at: Any, single: bool) -> tuple[float, Any, bool]:
-    """The value at `at`, where it ends, and whether it is a number at all.
+def _parse_float(text: Array, at: Any, single: bool) -> tuple[float, Any, bool]:
+    """Return the value at `at`, its end, and whether the text is a valid number.
 
-    The value is NaN unless it is sure to round correctly: to float32 if `single`, or to float64.
+    The value is NaN unless it is certain to round correctly, to float32 if `single` or to float64.
     """
     negative = text[at] == MINUS
     if negative or text[at] == PLUS:
@@ -68,18 +66,18 @@ def _real_number(text: Array, at: Any, single: bool) -> tuple[float, Any, bool]:
         at += ONE
     if text[at] == SMALL_E or text[at] == BIG_E:
         at += ONE
-        down = text[at] == MINUS
-        if down or text[at] == PLUS:
+        is_negative_power = text[at] == MINUS
+        if is_negative_power or text[at] == PLUS:
             at += ONE
-        power, at = _whole_number(text, at)
+        power, at = _parse_integer(text, at)
         valid &= power <= HIGHEST
-        exponent += -int(np.int64(power)) if down else int(np.int64(power))
+        exponent += -int(np.int64(power)) if is_negative_power else int(np.int64(power))
     if abs(exponent) >= len(POWERS):
         return np.nan, at, valid
     value = float(digits) / POWERS[-exponent] if exponent < 0 else float(digits) * POWERS[exponent]
-    if single:  # sure if the whole range of doubt rounds to one float32
-        sure = np.float32(value * (1 - DOUBT)) == np.float32(value * (1 + DOUBT)) and value < 3e38
-    else:  # sure if it came from one operation on two exact numbers
+    if single:  # certain if both ends of the error interval round to the same float32
+        sure = np.float32(value * (1 - ERROR)) == np.float32(value * (1 + ERROR)) and value < 3e38
+    else:  # certain if the value came from one operation on two exact numbers
         sure = digits <= EXACT and abs(exponent) <= 22
     return (-value if negative else value) if sure else np.nan, at, valid
 
@@ -99,10 +97,10 @@ def scan(
     fields: Array,  # (entries,)
     indices: Array,  # (entries,)
     values: Array,  # (entries,)
-    hard: Array,  # (tokens, 3): start, end, and the entry or -1 - row of each unsure number
+    slow: Array,  # (tokens, 3) start, end, and entry or -1 - row, of the numbers that Python parses
 ) -> tuple[int, int, int, bool]:
-    """Count rows (-1 on giving up), hard numbers and newlines; say if the rows are canonical."""
-    at, entry, row, n_hard, n_lines, tidy = ZERO, ZERO, 0, 0, 0, True
+    """Count the rows (-1 on failure), slow-path numbers and lines; say if rows are canonical."""
+    at, entry, row, n_slow, n_lines, canonical = ZERO, ZERO, 0, 0, 0, True
     single = values.itemsize == 4
     in_row, last_key = False, -1
     while at < np.uint64(len(text)):
@@ -123,12 +121,12 @@ def scan(
             labels[row], in_row = np.nan, True
             at += ONE
         elif has_labels and not in_row:
-            label, end, valid = _real_number(text, at, False)
+            label, end, valid = _parse_float(text, at, False)
             if not (valid and _ends_token(text[end])):
                 return -1, 0, 0, False
             if label != label:
-                hard[n_hard, 0], hard[n_hard, 1], hard[n_hard, 2] = at, end, -1 - row
-                n_hard += 1
+                slow[n_slow, 0], slow[n_slow, 1], slow[n_slow, 2] = at, end, -1 - row
+                n_slow += 1
             labels[row], in_row, at = label, True, end
         elif byte == Q and text[at + ONE] == I and text[at + ONE + ONE] == D:
             at += np.uint64(3)
@@ -143,11 +141,11 @@ def scan(
         else:
             field = ZERO
             if has_fields:
-                field, at = _whole_number(text, at)
+                field, at = _parse_integer(text, at)
                 if field > HIGHEST or text[at] != COLON:
                     return -1, 0, 0, False
                 at += ONE
-            index, at = _whole_number(text, at)
+            index, at = _parse_integer(text, at)
             if index > HIGHEST or text[at] != COLON:
                 return -1, 0, 0, False
             at += ONE
@@ -155,17 +153,17 @@ def scan(
                 value = 1.0
                 at += ONE + ONE
             else:
-                value, end, valid = _real_number(text, at, single)
+                value, end, valid = _parse_float(text, at, single)
                 if not (valid and _ends_token(text[end])):
                     return -1, 0, 0, False
                 if value != value:
-                    hard[n_hard, 0], hard[n_hard, 1], hard[n_hard, 2] = at, end, entry
-                    n_hard += 1
-                tidy &= not abs(value) < 1e-44  # it is zero, or may round to zero
+                    slow[n_slow, 0], slow[n_slow, 1], slow[n_slow, 2] = at, end, entry
+                    n_slow += 1
+                canonical &= not abs(value) < 1e-44  # it is zero, or may round to zero
                 at = end
             fields[entry], indices[entry], values[entry] = field, index, value
             key = int(np.int64(field) << 31 | np.int64(index))
-            tidy &= key > last_key
+            canonical &= key > last_key
             in_row, last_key = True, key
             entry += ONE
-    return row, n_hard, n_lines, tidy
+    return row, n_slow, n_lines, canonical

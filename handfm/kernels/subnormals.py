@@ -1,8 +1,8 @@
-"""Keeps the kernels clear of subnormal numbers.
+"""Flushes subnormal numbers to zero while a kernel runs.
 
-L2 shrinks a vector that nothing else moves until it is below 1e-38. There, float32 numbers are
-*subnormal*, and many processors compute with them a hundred times as slowly. Each thread has a
-register that can tell the processor to read and write them as 0 instead.
+L2 regularization shrinks a vector that has no other gradient until it is below 1e-38. Such float32
+numbers are *subnormal*, and many processors compute with them a hundred times more slowly. Each
+thread has a control register that makes the processor read and write them as 0 instead.
 """
 
 import platform
@@ -20,8 +20,8 @@ _IS_X86, _IS_ARM = _MACHINE in ("x86_64", "amd64"), _MACHINE in ("aarch64", "arm
 _FLUSH = 0x8040 if _IS_X86 else 1 << 24  # "flush to zero" and "denormals are zero"
 
 
-class Flushed:
-    """Within `with Flushed():` subnormals are 0. Afterwards, the thread's mode is as it was."""
+class FlushToZero:
+    """A context in which subnormals are 0. On exit, the thread's previous mode is restored."""
 
     def __enter__(self) -> None:
         self._before = _swap_mode(_FLUSH)
@@ -32,7 +32,7 @@ class Flushed:
 
 @compiled
 def _swap_mode(bits: int) -> int:
-    """Set the flushing bits of the register to these, and return what they were."""
+    """Set the flush-to-zero bits of the control register, and return their previous values."""
     return _swap(bits)
 
 

@@ -1,10 +1,10 @@
-"""Hogwild: training on several threads without locks, and without fighting over cache lines.
+"""Hogwild: lock-free training on several threads, without contention for cache lines.
 
-Two rows seldom share a rare feature, so the threads update those in place. What most rows
-share, they would pass back and forth at more cost than a second thread gains. So each thread
-has its own copy of w0, of any other shared block and of the commonest features, and the copies
-are averaged after each slice of rows. The kernels know nothing of this: each row belongs to one
-thread, and simply names its copies, which lie in the spare rows past the last feature.
+Two rows seldom share a rare feature, so the threads update rare features in place. Parameters that
+most rows use would move between the cores' caches, which costs more than a second thread gains. So
+each thread has its own copy of w0, of the other shared blocks and of the most frequent features,
+and the copies are averaged after each slice of rows. The kernels do not know this: each row belongs
+to one thread, and its indices point to that thread's copies, which follow the last feature.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -15,68 +15,68 @@ from handfm.data.layout import LANES, aligned_copy, as_lines, lengthened, spare_
 from handfm.data.rows import Array, Rows
 from handfm.kernels.jit import compiled
 
-# An average has come only as far as one thread has, so each must have enough steps of its own.
-OWN_STEPS = 250
-RARER = 300  # a feature this many times rarer than the commonest is seldom in two rows at once
+# The average of the copies advances only as far as one thread does, so each needs enough steps.
+MIN_STEPS = 250
+MAX_COUNT_RATIO = 300  # a feature this much rarer than the most frequent one is not copied
 Arrays = dict[str, tuple[Array, ...]]  # each block's parameters, then its optimizer state
 
 
-class Team:
-    """Some rows, shared out among threads. `counts` is how many rows have each feature."""
+class ThreadAssignment:
+    """Assigns rows to threads. `counts` is the number of rows that have each feature."""
 
     def __init__(self, rows: Rows, counts: Array, size: int, rng: np.random.Generator) -> None:
         self.size, n_features = size, len(counts)
-        room = (spare_rows(n_features) - LANES) // size // LANES * LANES
-        common = np.flatnonzero(counts >= max(OWN_STEPS * size, counts.max() / RARER))
-        self.common = common[np.argsort(-counts[common])[:room]]
+        stride = (spare_rows(n_features) - LANES) // size // LANES * LANES
+        common = np.flatnonzero(counts >= max(MIN_STEPS * size, counts.max() / MAX_COUNT_RATIO))
+        self.common = common[np.argsort(-counts[common])[:stride]]
         first = n_features + -n_features % LANES
-        self.places = first + room * np.arange(size)[:, None] + np.arange(len(self.common))
+        self.copy_indices = first + stride * np.arange(size)[:, None] + np.arange(len(self.common))
 
-        # At random, so that no order of the rows can give a thread all those of one kind.
-        # And anew in each epoch: a thread that kept its rows would overfit its copies to them.
+        # The assignment is random, so that sorted data cannot give a thread only one kind of row.
+        # It changes in each epoch, because a thread that kept its rows would overfit them.
         self.owner = rng.integers(size, size=len(rows), dtype=np.uint16)
         rank = np.full(n_features, -1, np.int32)
         rank[self.common] = np.arange(len(self.common))
         self.features = np.empty(len(rows.indices), np.uint32)
         j = rows.indices.view(np.uint32)
 
-        def rename(thread: int) -> None:
+        def remap(thread: int) -> None:
             start, stop = (len(rows) * t // size for t in (thread, thread + 1))
             owner = self.owner[start:stop]
-            _rename(rows.indptr[start:], j, owner, rank, first, room, self.features)
+            _remap(rows.indptr[start:], j, owner, rank, first, stride, self.features)
 
         with ThreadPoolExecutor(size) as pool:
-            list(pool.map(rename, range(size)))
-        self.features.setflags(write=False)  # as `Rows` are, or the kernel is compiled again
+            list(pool.map(remap, range(size)))
+        self.features.setflags(write=False)  # like `Rows`, so that the kernel is not recompiled
 
     def with_copies(self, array: Array) -> Array:
-        """An array with a row for each feature, and after those the threads' copies."""
+        """Extend an array that has a row for each feature with the threads' copies."""
         longer = lengthened(array, len(array) + spare_rows(len(array)))
-        as_lines(longer)[self.places] = as_lines(array)[self.common]  # the padding too
+        as_lines(longer)[self.copy_indices] = as_lines(array)[self.common]  # the padding too
         return longer
 
 
-class Copies:
-    """Each thread's own `arrays`. Of a `per_feature` block, all but a few rows are shared."""
+class ThreadCopies:
+    """The copies of `arrays` for each thread. Most rows of a `per_feature` block are shared."""
 
-    def __init__(self, team: Team, arrays: Arrays, per_feature: list[str]) -> None:
-        self._team, self._arrays, self.per_feature = team, arrays, per_feature
-        longer = {name: tuple(map(team.with_copies, arrays[name])) for name in per_feature}
+    def __init__(self, threads: ThreadAssignment, arrays: Arrays, per_feature: list[str]) -> None:
+        self._threads, self._arrays, self.per_feature = threads, arrays, per_feature
+        longer = {name: tuple(map(threads.with_copies, arrays[name])) for name in per_feature}
         shared = arrays.keys() - longer
-        self.owns = [
-            longer | {name: tuple(map(_own_copy, arrays[name])) for name in shared}
-            for _ in range(team.size)
+        self.per_thread = [
+            longer | {name: tuple(map(_private_copy, arrays[name])) for name in shared}
+            for _ in range(threads.size)
         ]
 
     def average(self, shares: Array) -> None:
-        """End a slice, of whose steps each thread took a share. All go on from the mean."""
+        """Replace the copies by their mean, weighted by each thread's share of the steps."""
         for name, block in self._arrays.items():
             for position, array in enumerate(block):
-                copies = [own[name][position] for own in self.owns]
+                copies = [own[name][position] for own in self.per_thread]
                 if name in self.per_feature:
-                    lines, places = as_lines(copies[0]), self._team.places
-                    mean = np.einsum("t,t...", shares.astype(lines.dtype), lines[places])
-                    lines[self._team.common] = lines[places] = mean
+                    lines, copy_indices = as_lines(copies[0]), self._threads.copy_indices
+                    mean = np.einsum("t,t...", shares.astype(lines.dtype), lines[copy_indices])
+                    lines[self._threads.common] = lines[copy_indices] = mean
                 else:
                     array[...] = np.einsum("t,t...", shares, copies)
                     for copy in copies:
@@ -84,18 +84,18 @@ class Copies:
 
 
 @compiled
-def _rename(
-    indptr: Array, j: Array, owner: Array, rank: Array, first: int, room: int, renamed: Array
+def _remap(
+    indptr: Array, j: Array, owner: Array, rank: Array, first: int, stride: int, remapped: Array
 ) -> None:
-    """Point each common feature, which has a `rank`, at the copy of its row's thread."""
+    """Point each common feature, which has a `rank`, at the copy that its row's thread owns."""
     for i in range(len(owner)):
-        copies = first + room * owner[i]
+        copies = first + stride * owner[i]
         for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             place = rank[j[entry]]
-            is_common = place >= 0  # arithmetic, as a branch would be guessed wrong half the time
-            renamed[entry] = j[entry] + is_common * (copies + place - j[entry])
+            is_common = place >= 0  # no branch, because it would be mispredicted half the time
+            remapped[entry] = j[entry] + is_common * (copies + place - j[entry])
 
 
-def _own_copy(array: Array) -> Array:
+def _private_copy(array: Array) -> Array:
     """A copy that shares no cache line with another thread's."""
     return aligned_copy(np.atleast_2d(array)).reshape(array.shape)

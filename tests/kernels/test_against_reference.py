@@ -1,4 +1,4 @@
-"""The compiled kernels against the definition and the reference."""
+"""The compiled kernels are compared with the definition and the reference."""
 
 import os
 
@@ -83,7 +83,7 @@ def test_both_backends_train_the_same_model(model, task, optimizer, l2):
 
 
 @pytest.mark.parametrize(("n_fields", "k"), [(1, 5), (3, 5), (4, 4), (7, 5), (2, 20)])
-def test_ffm_runs_of_any_length_keep_their_padding_out_of_the_model(n_fields, k):
+def test_ffm_memory_padding_does_not_affect_training(n_fields, k):
     rng = np.random.default_rng(2)
     rows = ragged_rows(rng, n_fields=n_fields, longest=4 * n_fields)
     y = rng.integers(2, size=len(rows))
@@ -99,7 +99,7 @@ def test_ffm_runs_of_any_length_keep_their_padding_out_of_the_model(n_fields, k)
 @pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "adam"])
 @pytest.mark.parametrize("threads", [2, 5])
 @pytest.mark.bounds
-def test_threads_with_their_own_copies_learn_what_one_thread_does(model, optimizer, threads):
+def test_hogwild_with_averaged_copies_matches_one_thread(model, optimizer, threads):
     common, y, _ = datasets.make_fm(12_000, n_fields=3, task="regression", random_state=0)
     rare = 30 + np.random.default_rng(0).integers(1_000, size=(len(y), 1))
     j = np.hstack([common.indices.reshape(-1, 3), rare]).ravel()
@@ -114,7 +114,7 @@ def test_threads_with_their_own_copies_learn_what_one_thread_does(model, optimiz
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.bounds
-def test_float32_follows_float64(model):
+def test_float32_training_matches_float64(model):
     rng = np.random.default_rng(3)
     rows = ragged_rows(rng)
     y = rng.integers(2, size=len(rows))
@@ -126,7 +126,7 @@ def test_float32_follows_float64(model):
 
 
 @pytest.mark.parametrize(("model", "n_levels"), [("fm", 1000), ("fm", 20), ("afm", 1000)])
-def test_many_threads_learn_as_much_as_one(model, n_levels):
+def test_many_threads_are_as_accurate_as_one(model, n_levels):
     shape = {"n_fields": 3, "n_levels": n_levels, "task": "regression", "random_state": 0}
     rows, y, _ = datasets.make_fm(200_000, **shape)
     options = {"max_epochs": 5, "early_stopping": False, "random_state": 0}
@@ -145,11 +145,11 @@ def test_threads_overfit_a_long_tail_no_more_than_one_does(threads):
     rows = Rows(np.arange(n_rows + 1) * n_fields, j.ravel(), np.ones(j.size))
     options = {"n_factors": 16, "max_epochs": 8, "early_stopping": False, "random_state": 0}
 
-    def held_out_loss(n_jobs):
+    def validation_loss(n_jobs):
         fit = ESTIMATORS["fm", "binary"](n_jobs=n_jobs, **options).fit(rows[5000:], y[5000:])
         return metrics.log_loss(y[:5000], fit.predict_proba(rows[:5000]))
 
-    assert held_out_loss(threads) < 1.04 * held_out_loss(1)
+    assert validation_loss(threads) < 1.04 * validation_loss(1)
 
 
 @pytest.mark.parametrize("threads", [2, 3, 64])
@@ -178,7 +178,7 @@ TINY = np.finfo(np.float32).tiny
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "adam"])
 @pytest.mark.parametrize(("backend", "n_jobs"), [("numba", 1), ("numba", 2), ("numpy", 1)])
-def test_no_subnormal_is_stored_and_the_caller_still_has_them(model, optimizer, backend, n_jobs):
+def test_subnormals_are_flushed_only_inside_training(model, optimizer, backend, n_jobs):
     """With no partners, only L2 moves V, and halves it at every step."""
     rows = Rows(np.arange(11), np.zeros(10, int), np.ones(10), np.zeros(10, int))
     options = {"optimizer": optimizer, "learning_rate": 0.5, "l2_factors": 1, "init_std": 1e-30}

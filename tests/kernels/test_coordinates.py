@@ -34,7 +34,7 @@ def problem(model, k, n_rows, longest=6, seed=0):
 
 
 @each_model
-def test_a_sweep_draws_each_parameter_from_the_conditional_of_the_definition(model):
+def test_sweep_draws_each_parameter_from_its_conditional_posterior(model):
     rows, params, y, precision, priors, noise = problem(model, k=2, n_rows=12)
     batch, wanted = pad(rows), {name: theta.copy() for name, theta in params.items()}
     for j in range(rows.n_features):
@@ -54,11 +54,11 @@ def test_a_sweep_draws_each_parameter_from_the_conditional_of_the_definition(mod
 
 # FM at k=3 is part of a line, and FFM's 3 × 7 numbers cross from one line into the next.
 @pytest.mark.parametrize(("model", "k"), [(fm, 1), (fm, 3), (ffm, 7)], ids=["k=1", "fm", "ffm"])
-@pytest.mark.parametrize("n_rows", [1, 30, 9 * kernel.RUN])
+@pytest.mark.parametrize("n_rows", [1, 30, 9 * kernel.TILE])
 @pytest.mark.bounds
 @pytest.mark.parametrize("longest", [2, 6])
-def test_the_kernel_follows_the_reference(model, k, n_rows, longest, monkeypatch):
-    monkeypatch.setattr(kernel, "CALL_WORK", 200)  # so that a sweep takes several calls
+def test_sweep_kernel_matches_the_reference(model, k, n_rows, longest, monkeypatch):
+    monkeypatch.setattr(kernel, "WORK_PER_CALL", 200)  # so that a sweep takes several calls
     rows, params, y, precision, priors, noise = problem(model, k, n_rows, longest)
     priors["V"].variance[2], priors["w"].variance[3] = 0, 0
     batch, wanted = pad(rows), {name: theta.copy() for name, theta in params.items()}
@@ -76,7 +76,7 @@ def test_the_kernel_follows_the_reference(model, k, n_rows, longest, monkeypatch
 
 @pytest.mark.parametrize("score", [-1e4, -40.0, -1.0, 0.0, 3.0, 40.0])
 @pytest.mark.parametrize("y", [-1.0, 1.0])
-def test_hidden_targets_are_truncated_normal_far_into_the_tail(score, y):
+def test_latent_targets_are_truncated_normal_far_into_the_tail(score, y):
     scores = np.full(2000, y * score)
     hidden = gibbs.draw_hidden_targets(np.random.default_rng(0), scores, np.full(2000, y))
     assert np.all(y * hidden > -1e-7)

@@ -59,7 +59,7 @@ def test_operations_agree_with_numpy_and_write_nothing_else(dtype, k):
 
 @each_dtype
 @each_width
-def test_nan_survives_and_zero_has_a_root(dtype, k):
+def test_nan_propagates_and_sqrt_of_zero_is_zero(dtype, k):
     a, b = np.zeros(k, dtype), np.ones(k, dtype)
     a[-1] = np.nan
     np.testing.assert_allclose(*run(a, b), 1e-6, equal_nan=True)
@@ -88,7 +88,7 @@ def test_boundscheck_catches_a_bad_index_but_lets_a_prefetch_pass():
     assert toys.python(code, NUMBA_BOUNDSCHECK="1").split() == ["fine"] + ["caught"] * 4
 
 
-def test_padded_room_is_the_least_that_tiles_cache_lines():
+def test_padded_size_is_the_smallest_that_tiles_cache_lines():
     rooms = [1, 2, 4, 8, *range(16, 300, 16)]
     for count in range(1, 200):
         assert layout.padded(count) == min(room for room in rooms if room >= count)
@@ -110,7 +110,7 @@ def test_aligned_arrays_hide_their_padding(dtype, shape):
 
 @each_dtype
 @pytest.mark.parametrize("shape", [(1, 1), (4, 3), (3, 16), (3, 2, 3), (2, 7, 5)])
-def test_arrays_side_by_side_share_no_number(dtype, shape):
+def test_interleaved_arrays_do_not_overlap(dtype, shape):
     spare = layout.spare_rows(shape[0])
     arrays = layout.side_by_side(3, shape, dtype, spare)
     arrays = [layout.lengthened(array, shape[0] + spare) for array in arrays]

@@ -23,7 +23,9 @@ def stepper(weights: Weights, rule: Rule, examples: Examples, settings: Any) -> 
         return lambda order, masks: _reference_steps(weights, rule, examples, order, masks)
     team = None
     if (threads := min(scoring.n_threads(settings.n_jobs), len(rows))) > 1:
-        team = scoring.kernels("threads").Team(rows, weights.counts, threads, weights.rng(THREADS))
+        team = scoring.kernels("threads").ThreadAssignment(
+            rows, weights.counts, threads, weights.rng(THREADS)
+        )
     how = weights.paired, weights.optimizer, rule, weights.loss.name, longest
     trainer = scoring.kernels().Trainer(model.name, weights.params, *how, team)
 
