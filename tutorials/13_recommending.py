@@ -22,9 +22,9 @@ from handfm.course.lesson import (
     show_figure,
     show_source,
 )
-from handfm.data.log import query_rows
 from handfm.kernels import ranking as kernel
 from handfm.reference import fm, ranking
+from handfm.reference.ranking import query_rows
 
 begin()
 rng = np.random.default_rng(0)
@@ -201,9 +201,9 @@ show_source(ranking.backward)
 # As ever, we trust no gradient until it is checked. Here is lesson 4's complex step.
 
 # %%
-target, stands_for = np.array([0]), np.array([[1, 3.5, 0, 12]])
+target, importance_weight = np.array([0]), np.array([[1, 3.5, 0, 12]])
 score, cache = ranking.forward(params, query, items)
-d_score = ranking.softmax(score, target, stands_for)[1]
+d_score = ranking.softmax(score, target, importance_weight)[1]
 d_V = ranking.backward(params, query, items, cache, d_score)["V"]
 
 slopes = np.zeros_like(d_V)
@@ -211,7 +211,7 @@ for index in np.ndindex(d_V.shape):
     V = params["V"].astype(complex)
     V[index] += 1e-20j
     score = ranking.forward(params | {"V": V}, query, items)[0]
-    slopes[index] = ranking.softmax(score, target, stands_for)[0][0].imag / 1e-20
+    slopes[index] = ranking.softmax(score, target, importance_weight)[0][0].imag / 1e-20
 
 assert np.abs(slopes).max() > 0.01 and np.allclose(d_V, slopes, rtol=0, atol=1e-12)
 print(f"All {d_V.size} derivatives agree with the complex step to within 1e-12.")

@@ -1,8 +1,8 @@
-"""The models in plain NumPy: what the lessons show and the kernels are tested against.
+"""The models in plain NumPy. The lessons show this code, and the kernels are tested against it.
 
-`fm`, `ffm` and `afm` share one skeleton:
+`fm`, `ffm` and `afm` have the same four functions:
 
-- `start(rng, n_features, n_fields, n_factors)` returns parameters to begin training from.
+- `start(rng, n_features, n_fields, n_factors)` returns the initial parameters.
 - `score_by_loops(params, j, f, x)` is the definition, for one row.
 - `forward(params, batch)` returns the scores and a cache of what `backward` needs.
 - `backward(params, batch, cache, d_score)` returns a gradient for each parameter block.

@@ -29,12 +29,12 @@ def start(rng: np.random.Generator, n_features: int, n_fields: int, n_factors: i
 
 
 def score_by_loops(params: Arrays, j: Array, f: Array, x: Array) -> float:
-    """One row's score as the definition has it, without dropout. AFM ignores the fields f."""
+    """Score one row by the definition, without dropout. AFM ignores the fields f."""
     V, W, h, p = params["V"], params["W"], params["h"], params["p"]
     products, logits = [], []
     for a in range(len(x)):
         for b in range(a + 1, len(x)):
-            if x[a] != 0 and x[b] != 0:  # a zero is no entry, so it takes no attention
+            if x[a] != 0 and x[b] != 0:  # a zero is not an entry, so it gets no attention
                 e = V[j[a]] * V[j[b]] * x[a] * x[b]  # AFM.1
                 products.append(e)
                 logits.append(np.dot(h, np.maximum(e @ W + params["b"], 0)))  # AFM.2 AFM.3 AFM.4
@@ -48,7 +48,7 @@ def score_by_loops(params: Arrays, j: Array, f: Array, x: Array) -> float:
 
 def softmax(logit: Array, is_pair: Array) -> Array:
     """Weights that sum to 1 over each row's real pairs, and are 0 on padding. All (B, P)."""
-    # Taking away the largest logit changes no weight, and keeps exp from overflowing.
+    # Subtracting the largest logit leaves the weights unchanged, and prevents overflow in exp.
     largest = np.max(logit.real, axis=1, keepdims=True, where=is_pair, initial=-np.inf)
     weight = np.exp(np.where(is_pair, logit - largest, -np.inf))
     total = np.sum(weight, axis=1, keepdims=True)
@@ -56,17 +56,17 @@ def softmax(logit: Array, is_pair: Array) -> Array:
 
 
 def dropout_mask(rng: np.random.Generator, shape: tuple[int, ...], dropout: float) -> Array:
-    """0 for a dropped factor and 1 / (1 - dropout) for a kept one, so that its mean is 1."""
+    """Draw an inverted dropout mask: 0 if dropped and 1 / (1 - dropout) if kept. Its mean is 1."""
     return (rng.random(shape) >= dropout) / (1 - dropout)
 
 
 def forward(params: Arrays, batch: Batch, mask: Array | float = 1.0) -> tuple[Array, Arrays]:
     """Each row's score. Training passes a (B, k) `dropout_mask`; prediction passes none."""
-    a, b = np.triu_indices(batch.x.shape[1], 1)  # (P,) the two ends of each pair, a < b
+    a, b = np.triu_indices(batch.x.shape[1], 1)  # (P,) the two entries of each pair, a < b
     u = params["V"][batch.j] * batch.x[:, :, None]  # (B, n, k)
     e = u[:, a] * u[:, b]  # (B, P, k)  AFM.1
     z = e @ params["W"] + params["b"]  # (B, P, t)  AFM.2
-    r = z * (z.real > 0)  # (B, P, t) ReLU; .real lets a complex step through  AFM.3
+    r = z * (z.real > 0)  # (B, P, t) ReLU; .real allows the complex step  AFM.3
     logit = r @ params["h"]  # (B, P)  AFM.4
     alpha = softmax(logit, batch.paired[:, a] & batch.paired[:, b])  # (B, P)  AFM.5
     pooled = np.sum(alpha[:, :, None] * e, axis=1)  # (B, k)  AFM.6
@@ -80,24 +80,24 @@ def backward(params: Arrays, batch: Batch, cache: Arrays, d_score: Array) -> Arr
     u, e, r, alpha = cache["u"], cache["e"], cache["r"], cache["alpha"]
     a, b = np.triu_indices(batch.x.shape[1], 1)
 
-    # The projection, then dropout.
+    # Backpropagate through the output projection, then through dropout.
     d_p = d_score @ cache["kept"]  # (k,)  AFM.9
     d_pooled = d_score[:, None] * params["p"] * cache["mask"]  # (B, k)  AFM.10
 
-    # Pooling, then softmax: a pair's weight can only rise at the others' cost.
+    # Next come pooling and the softmax, in which raising one weight lowers all the others.
     d_alpha = np.sum(d_pooled[:, None, :] * e, axis=2)  # (B, P)  AFM.11
     d_logit = alpha * (d_alpha - np.sum(alpha * d_alpha, axis=1, keepdims=True))  # (B, P)  AFM.12
 
-    # The attention network. All pairs of all rows share it, so their gradients add up.
+    # All pairs of all rows share the attention network, so their gradients are summed.
     d_h = np.sum(d_logit[:, :, None] * r, axis=(0, 1))  # (t,)  AFM.13
     d_z = d_logit[:, :, None] * params["h"] * (r > 0)  # (B, P, t)  AFM.14
     d_b = np.sum(d_z, axis=(0, 1))  # (t,)  AFM.15
     d_W = np.einsum("BPk,BPt->kt", e, d_z)  # (k, t)  AFM.16
 
-    # e reaches the score twice: it is pooled, and it sets its own weight.
+    # There are two paths from e to the score: through the pooling, and through its attention.
     d_e = alpha[:, :, None] * d_pooled[:, None, :] + d_z @ params["W"].T  # (B, P, k)  AFM.17
 
-    # Each end of a pair receives the pair's gradient times the other end.
+    # Each entry of a pair receives the pair's gradient times the other entry's vector.
     d_u = np.zeros(u.shape, d_e.dtype)  # (B, n, k)
     np.add.at(d_u, (slice(None), a), d_e * u[:, b])  # AFM.18
     np.add.at(d_u, (slice(None), b), d_e * u[:, a])  # AFM.18

@@ -1,4 +1,4 @@
-"""Rows as rectangular arrays, which NumPy can work on without a loop."""
+"""Sparse rows padded to rectangular arrays, which NumPy can process without a loop."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -12,16 +12,15 @@ PER_FEATURE = ("w", "V")  # the blocks with a row for each feature; all rows sha
 
 
 class Batch(NamedTuple):
-    """B rows of n entries. Shorter rows are padded with x = 0, which is no entry.
+    """B rows of n entries. Shorter rows are padded with x = 0, which does not count as an entry.
 
-    n is the length of the longest row, never the number of features, so a wide sparse
-    matrix stays small.
+    n is the longest row's length, not the number of features, so wide sparse data stays small.
     """
 
     j: Array  # (B, n) the feature of each entry
     f: Array  # (B, n) its field
     x: Array  # (B, n) its value
-    paired: Array  # (B, n) False where the entry joins no pair, as padding does
+    paired: Array  # (B, n) False for an entry that has no interactions, such as padding
 
 
 def pad(X: Any) -> Batch:
@@ -30,13 +29,13 @@ def pad(X: Any) -> Batch:
     lengths = np.diff(rows.indptr)  # (B,)
     is_entry = np.arange(lengths.max(initial=0)) < lengths[:, None]  # (B, n)
 
-    def spread(entries: Array) -> Array:
-        padded = np.zeros(is_entry.shape, entries.dtype)
-        padded[is_entry] = entries
-        return padded
+    def padded(entries: Array) -> Array:
+        array = np.zeros(is_entry.shape, entries.dtype)
+        array[is_entry] = entries
+        return array
 
     fields = rows.indices if rows.fields is None else rows.fields
-    return Batch(spread(rows.indices), spread(fields), spread(rows.values), is_entry)
+    return Batch(padded(rows.indices), padded(fields), padded(rows.values), is_entry)
 
 
 def dense_gradients(
@@ -46,7 +45,7 @@ def dense_gradients(
 
     `backward` returns the gradients of blocks such as w and V entry by entry, because a batch
     touches few features. A feature's gradient is the sum over its entries. Unless `per_feature`
-    names those blocks, they are known by their gradients' shapes.
+    names those blocks, they are recognised by the shapes of their gradients.
     """
     dense = dict(gradients)
     for name, gradient in gradients.items():

@@ -1,8 +1,8 @@
-"""One parameter at a time: the step that ALS and Gibbs sampling share (Rendle, 2012).
+"""Coordinate updates: the step that ALS and Gibbs sampling share (Rendle, 2012).
 
-While all the others are held still, the score of FM or FFM is a straight line in any one
-parameter θ. Under normal noise and a normal prior, θ is then normal as well. ALS moves it to the
-mean of that distribution, and Gibbs sampling draws from it.
+When all other parameters are fixed, the score of FM or FFM is linear in any one parameter θ.
+With normal noise and a normal prior, the conditional posterior of θ is then normal too. ALS sets
+θ to the mean of that distribution, and Gibbs sampling draws θ from it.
 """
 
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ __all__ = ["Prior", "conditional", "conditional_by_loops", "move", "sweep"]
 
 
 class Prior(NamedTuple):
-    """A normal distribution for each number of a block. A variance of 0 holds it at the mean."""
+    """A normal prior for each parameter of a block. A variance of 0 fixes it at the mean."""
 
     mean: Any
     variance: Any
@@ -32,9 +32,9 @@ def conditional_by_loops(
     precision: Array,
     prior: Prior,
 ) -> tuple[float, float]:
-    """The mean and variance of `params[name][index]` given all else, from Bayes' rule alone."""
+    """The conditional mean and variance of `params[name][index]`, from Bayes' rule alone."""
 
-    def energy(theta: float) -> float:  # minus the log of prior × likelihood, less a constant
+    def energy(theta: float) -> float:  # -log(prior × likelihood), up to a constant
         trial = params | {name: np.array(params[name], float)}
         trial[name][index] = theta
         total = (theta - prior.mean) ** 2 / (2 * prior.variance)  # GIBBS.2
@@ -43,14 +43,14 @@ def conditional_by_loops(
             total += precision[i] * (y[i] - score) ** 2 / 2  # GIBBS.2
         return total
 
-    # A normal's energy is the parabola (θ - mean)² / (2 variance), which three points fix.
+    # The energy of a normal is the parabola (θ - mean)² / (2 variance). Three points determine it.
     left, middle, right = energy(-1), energy(0), energy(1)
     variance = 1 / (left - 2 * middle + right)
     return variance * (left - right) / 2, variance
 
 
 def conditional(theta: Any, h: Any, e: Array, precision: Any, prior: Prior) -> tuple[Any, Any]:
-    """The same in closed form. h: (B,) the slope of each score in θ. e: (B,) y less the score."""
+    """The conditional mean and variance in closed form. h: (B,) ∂score/∂θ. e: (B,) y - score."""
     curvature = np.sum(precision * h * h)  # GIBBS.3
     pull = np.sum(precision * h * e)  # GIBBS.3
     variance = prior.variance / (1 + prior.variance * curvature)  # GIBBS.4
@@ -59,10 +59,10 @@ def conditional(theta: Any, h: Any, e: Array, precision: Any, prior: Prior) -> t
 
 
 def move(theta: Any, mean: Any, variance: Any, noise: Any, rho: float) -> Any:
-    """θ's next value: the mean if `noise` is 0, and a draw if it is standard normal.
+    """Return the next θ: the mean if `noise` is 0, or a sample if `noise` is standard normal.
 
-    Overrelaxation, with ρ between 0 and 1, leans the draw to the far side of the mean. That
-    leaves the distribution as it is, and explores it sooner (Adler's method).
+    Overrelaxation, with ρ between 0 and 1, shifts the sample to the opposite side of the mean.
+    The distribution is unchanged, but the chain mixes faster (Adler's method).
     """
     spread = np.sqrt((1 - rho**2) * variance)
     return mean + rho * (mean - theta) + spread * noise  # GIBBS.7
@@ -78,21 +78,21 @@ def sweep(
     noise: Arrays,
     rho: float = 0.0,
 ) -> None:
-    """Move each number of w and V once, feature by feature, and keep the residuals e up to date.
+    """Update each parameter of w and V once, by feature, and keep the residuals e up to date.
 
-    No row may have a feature twice. `priors` and `noise` have the shapes of w and V.
+    No row may contain a feature twice. `priors` and `noise` have the shapes of w and V.
     """
     for j in range(len(params["w"])):
         rows, entries = np.nonzero((batch.j == j) & (batch.x != 0))
         own = Batch(*(array[rows] for array in batch))
-        # The slopes are the gradients of the score. A feature is never its own partner, so
-        # they stay as they are while its parameters move.
+        # h is the gradient of the score. A feature never interacts with itself, so h stays
+        # the same while that feature's parameters are updated.
         _, cache = model.forward(params, own)
         gradients = model.backward(params, own, cache, np.ones(len(rows)))
         for name in ("w", "V"):
-            theta, slopes = params[name], gradients[name][np.arange(len(rows)), entries]
+            theta, derivatives = params[name], gradients[name][np.arange(len(rows)), entries]
             for c in np.ndindex(theta.shape[1:]):
-                at, h = (j, *c), slopes[(slice(None), *c)]  # (rows,)  GIBBS.1
+                at, h = (j, *c), derivatives[(slice(None), *c)]  # (rows,)  GIBBS.1
                 old, prior = theta[at], Prior(priors[name].mean[at], priors[name].variance[at])
                 mean, variance = conditional(old, h, e[rows], precision[rows], prior)
                 theta[at] = move(old, mean, variance, noise[name][at], rho)

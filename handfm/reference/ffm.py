@@ -2,8 +2,8 @@
 
     s = w0 + Σ_a w[j_a] x_a + Σ_{a<b} ⟨V[j_a, f_b], V[j_b, f_a]⟩ x_a x_b
 
-V: (features, F, k). Each feature has a vector for each of the F fields, and meets a partner
-with the vector that it keeps for the partner's field.
+V: (features, F, k). Each feature has a vector for each of the F fields. In an interaction, it
+uses its vector for the field of the other feature.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ def start(rng: np.random.Generator, n_features: int, n_fields: int, n_factors: i
 
 
 def score_by_loops(params: Arrays, j: Array, f: Array, x: Array) -> float:
-    """One row's score as the definition has it, in O(n²k)."""
+    """Score one row by the definition, in O(n²k)."""
     V = params["V"]
     score = linear.score_by_loops(params, j, x)
     for a in range(len(x)):
@@ -36,17 +36,17 @@ def forward(params: Arrays, batch: Batch) -> tuple[Array, Arrays]:
     B, n, F, k = u.shape
     row, a = np.ogrid[:B, :n]
 
-    # S[row, f, g] is what field g offers to field f: the sum of u[b, f] over entries b in g.
+    # S[row, f, g] is the sum of u[b, f] over the entries b in field g: their vectors for field f.
     S = np.zeros((B, F, F, k), u.dtype)
     np.add.at(S, (row, slice(None), batch.f), u)  # FFM.3
 
-    # Entry a meets all that is offered to its field, less what it offered itself.
+    # Entry a interacts with all the vectors for its own field, minus its own vector.
     partners = S[row, batch.f]  # (B, n, F, k)
     partners[row, a, batch.f] -= u[row, a, batch.f]  # FFM.4
 
-    # Each pair is met from both of its ends, hence the half.
-    pairs = 0.5 * np.sum(u * partners, axis=(1, 2, 3))  # (B,)  FFM.5
-    return linear.forward(params, batch) + pairs, {"partners": partners}
+    # This sum counts each pair twice, once from each entry, so it is halved.
+    interactions = 0.5 * np.sum(u * partners, axis=(1, 2, 3))  # (B,)  FFM.5
+    return linear.forward(params, batch) + interactions, {"partners": partners}
 
 
 def backward(params: Arrays, batch: Batch, cache: Arrays, d_score: Array) -> Arrays:

@@ -2,7 +2,7 @@
 
     s = w0 + Σ_a w[j_a] x_a + Σ_{a<b} ⟨V[j_a], V[j_b]⟩ x_a x_b
 
-V: (features, k). Each feature has one vector, whichever partner it meets.
+V: (features, k). Each feature has one vector, which it uses in all of its interactions.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ def start(rng: np.random.Generator, n_features: int, n_fields: int, n_factors: i
 
 
 def score_by_loops(params: Arrays, j: Array, f: Array, x: Array) -> float:
-    """One row's score as the definition has it, in O(n²k). FM ignores the fields f."""
+    """Score one row by the definition, in O(n²k). FM ignores the fields f."""
     V = params["V"]
     score = linear.score_by_loops(params, j, x)
     for a in range(len(x)):
@@ -30,16 +30,16 @@ def score_by_loops(params: Arrays, j: Array, f: Array, x: Array) -> float:
 
 
 def forward(params: Arrays, batch: Batch) -> tuple[Array, Arrays]:
-    """Each row's score in O(nk): square the sum, then take away each entry's own square."""
+    """Each row's score in O(nk): the square of the sum, minus the sum of the squares."""
     u = params["V"][batch.j] * batch.x[:, :, None]  # (B, n, k)  FM.2
     q = np.sum(u, axis=1)  # (B, k)  FM.3
-    pairs = 0.5 * np.sum(q**2 - np.sum(u**2, axis=1), axis=1)  # (B,)  FM.4
-    return linear.forward(params, batch) + pairs, {"u": u, "q": q}
+    interactions = 0.5 * np.sum(q**2 - np.sum(u**2, axis=1), axis=1)  # (B,)  FM.4
+    return linear.forward(params, batch) + interactions, {"u": u, "q": q}
 
 
 def backward(params: Arrays, batch: Batch, cache: Arrays, d_score: Array) -> Arrays:
     """Gradients for w0, and for each entry's w and V. d_score: (B,)."""
-    # An entry is multiplied by every other entry: by the whole sum, less itself.
+    # An entry is multiplied by every other entry, that is, by the whole sum minus itself.
     partners = cache["q"][:, None, :] - cache["u"]  # (B, n, k)  FM.5
     d_V = (d_score[:, None] * batch.x)[:, :, None] * partners  # (B, n, k)  FM.6
     return linear.backward(batch, d_score) | {"V": d_V}

@@ -1,7 +1,7 @@
-"""What Gibbs sampling draws besides the parameters: the noise, the priors, and hidden targets.
+"""The other draws of Gibbs sampling: the noise precision, the priors and the latent targets.
 
-As in libFM (Rendle, 2012). Every precision has a Gamma prior with
-this shape and rate, which count for as much as one observation of size 1.
+This follows libFM (Rendle, 2012). Every precision has a Gamma prior with the shape and rate
+below, which have as much weight as one observation of size 1.
 """
 
 import numpy as np
@@ -15,18 +15,18 @@ SHAPE, RATE = 0.5, 0.5
 
 
 def draw_noise_precision(rng: np.random.Generator, e: Array, weight: Array) -> float:
-    """α, given the residuals e. A row of weight 2 counts as two."""
+    """Draw the noise precision α, given the residuals e. A row of weight 2 counts as two rows."""
     n, squares = float(np.sum(weight)), float(weight @ e**2)
     return rng.gamma(SHAPE + n / 2, 1 / (RATE + squares / 2))  # GIBBS.8
 
 
 def draw_prior(rng: np.random.Generator, theta: Array) -> Prior:
-    """The prior that n features share, given their parameters. theta: (n, ...).
+    """Draw the prior that n features share, given their parameters. theta: (n, ...).
 
     μ has the prior N(0, 1/λ), and so acts as one more feature, whose parameters are 0.
     """
     n = len(theta)
-    centre = np.einsum("j...->...", theta) / (n + 1)  # einsum sums short rows sooner than sum does
+    centre = np.einsum("j...->...", theta) / (n + 1)  # einsum is faster than sum on short rows
     squares = np.einsum("j...,j...->...", theta, theta) - (n + 1) * centre**2  # around the centre
     precision = rng.gamma(SHAPE + n / 2, 1 / (RATE + squares / 2))  # λ  GIBBS.9
     mean = rng.normal(centre, 1 / np.sqrt((n + 1) * precision))  # μ  GIBBS.10
@@ -34,12 +34,12 @@ def draw_prior(rng: np.random.Generator, theta: Array) -> Prior:
 
 
 def draw_hidden_targets(rng: np.random.Generator, score: Array, y: Array) -> Array:
-    """The probit link: z is the score plus standard normal noise, and y = ±1 is z's sign.
+    """Draw the probit link's latent z: the score plus standard normal noise, with the sign of y.
 
-    This inverts the normal's distribution function, in logarithms, since a label that the score
-    all but rules out has a chance too small for a float.
+    This is inverse transform sampling of a truncated normal. It works in logarithms, because the
+    probability of a very unlikely label is too small for a float.
     """
-    from scipy.special import log_ndtr, ndtri_exp  # here, as SciPy would slow `import handfm`
+    from scipy.special import log_ndtr, ndtri_exp  # imported late to keep `import handfm` fast
 
     log_uniform = -rng.standard_exponential(len(y))
     return score - y * ndtri_exp(log_uniform + log_ndtr(y * score))  # GIBBS.12

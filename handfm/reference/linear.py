@@ -1,4 +1,4 @@
-"""The bias and the linear term, which all three models start from."""
+"""The bias and the linear term, which all the models share."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ __all__ = ["backward", "forward", "score_by_loops", "start"]
 
 
 def start(n_features: int) -> Arrays:
-    """A linear model can start from zeros."""
+    """Initialize a linear model with zeros."""
     return {"w0": np.zeros(()), "w": np.zeros(n_features)}
 
 

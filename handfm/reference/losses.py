@@ -1,4 +1,4 @@
-"""The losses. Each returns the loss of each row, and its derivative by the score."""
+"""The losses. Each returns the loss of each row and its derivative with respect to the score."""
 
 import numpy as np
 
@@ -9,11 +9,11 @@ __all__ = ["logistic", "poisson", "squared"]
 
 def logistic(score: Array, y: Array) -> tuple[Array, Array]:
     """log(1 + exp(-y s)), for labels y = ±1."""
-    from scipy.special import expit  # here, because loading SciPy would slow `import handfm`
+    from scipy.special import expit  # imported late to keep `import handfm` fast
 
     margin = y * score
     # log(1 + exp(-m)) = c + log(exp(-c) + exp(-m - c)) for any c, and this c keeps both
-    # exponents at or below 0. It is np.logaddexp, written so that a complex step gets through.
+    # exponents at or below 0. This is np.logaddexp, in a form that allows the complex step.
     c = np.maximum(-margin.real, 0)
     loss = c + np.log(np.exp(-c) + np.exp(-margin - c))  # LOSS.1
     d_score = -y * expit(-margin.real)  # LOSS.2

@@ -15,22 +15,22 @@ BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 
 
 def sgd(gradient: Array, state: State, step: int) -> tuple[Array, State]:
-    """Follow the gradient. There is no state."""
+    """Use the gradient itself as the direction. There is no state."""
     return gradient, state  # OPT.2
 
 
 def adagrad(gradient: Array, state: State, step: int) -> tuple[Array, State]:
-    """Slow each parameter down by the gradients that it has seen. G must start above 0."""
+    """Divide the gradient by the root of G, the sum of its squares. G must begin above 0."""
     (G,) = state
     G = G + gradient**2  # OPT.3
     return gradient / np.sqrt(G), (G,)  # OPT.4
 
 
 def adam(gradient: Array, state: State, step: int) -> tuple[Array, State]:
-    """Divide a running mean of the gradient, m, by the root of one of its square, v."""
+    """Divide m, a moving average of the gradient, by the root of v, that of its square."""
     m, v = state
     m = BETA_1 * m + (1 - BETA_1) * gradient  # OPT.5
     v = BETA_2 * v + (1 - BETA_2) * gradient**2  # OPT.5
-    # Both start at 0, so early on they are too small by a known factor.
+    # Bias correction: m and v begin at 0, so early on they are too small by a known factor.
     m_hat, v_hat = m / (1 - BETA_1**step), v / (1 - BETA_2**step)  # OPT.6
     return m_hat / (np.sqrt(v_hat) + EPSILON), (m, v)  # OPT.7

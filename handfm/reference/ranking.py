@@ -1,12 +1,12 @@
-"""An FM that ranks items, and its loss: the sampled softmax (Bengio and Senécal, 2008).
+"""A two-tower FM that ranks items, and its loss, the sampled softmax (Bengio and Senécal, 2008).
 
-A row joins a query's entries to an item's. Whatever the query scores alone is the same for
-every item, so it changes no ranking and is left out. That leaves
+A row joins the entries of a query and of an item. The terms that involve only the query are the
+same for every item, so they do not change the ranking and are left out. That leaves
 
     s = b + ⟨q, v⟩
 
-where q and v sum the two sides' vectors, and b is what FM scores the item alone. `queries` and
-`items` are matrices, NumPy's or SciPy's sparse arrays, with a column for each feature.
+where q and v sum the query's and the item's vectors, and b is the FM score of the item alone.
+`queries` and `items` are NumPy arrays or SciPy sparse arrays, with a column for each feature.
 """
 
 import math
@@ -14,19 +14,20 @@ from typing import Any
 
 import numpy as np
 
+from handfm.data.log import query_rows
 from handfm.data.rows import Array
 from handfm.reference.batch import Arrays
 
-__all__ = ["backward", "embed", "forward", "softmax", "softmax_by_loops"]
+__all__ = ["backward", "embed", "forward", "query_rows", "softmax", "softmax_by_loops"]
 
 
 def embed(params: Arrays, items: Any) -> tuple[Array, Array]:
-    """Each item's vector v and bias b. items: (C, features)."""
+    """The item tower: each item's vector v and bias b. items: (C, features)."""
     V = params["V"]
     v = items @ V  # (C, k)  RANK.1
     squares = (items * items) @ np.einsum("jk,jk->j", V, V)  # (C,)
-    pairs = 0.5 * (np.einsum("ck,ck->c", v, v) - squares)  # (C,)  FM.4
-    return v, items @ params["w"] + pairs
+    interactions = 0.5 * (np.einsum("ck,ck->c", v, v) - squares)  # (C,)  FM.4
+    return v, items @ params["w"] + interactions
 
 
 def forward(params: Arrays, queries: Any, items: Any, mask: Any = 1) -> tuple[Array, Arrays]:
@@ -41,42 +42,42 @@ def backward(params: Arrays, queries: Any, items: Any, cache: Arrays, d_score: A
     d_b = np.sum(d_score, axis=0)  # (C,)  RANK.9
     d_v = d_score.T @ cache["q"]  # (C, k)  RANK.9
     d_q = (d_score @ cache["v"]) * cache["mask"]  # (B, k)  RANK.9
-    # Through b, an item's entry meets the item's other entries: the whole sum, less itself.
+    # In b, an item's entry interacts with its other entries: the whole sum minus itself.
     d_V = queries.T @ d_q + items.T @ (d_v + d_b[:, None] * cache["v"])  # RANK.10
     d_V -= ((items * items).T @ d_b)[:, None] * params["V"]  # RANK.10
     return {"w": items.T @ d_b, "V": d_V}
 
 
-def softmax_by_loops(score: Array, target: int, stands_for: Array) -> float:
-    """One query's loss as the definition has it. score, stands_for: (C,)."""
+def softmax_by_loops(score: Array, target: int, importance_weight: Array) -> float:
+    """One query's loss by the definition. score, importance_weight: (C,)."""
     Z = 0.0
     for c in range(len(score)):
-        Z += stands_for[c] * math.exp(score[c])  # RANK.6
+        Z += importance_weight[c] * math.exp(score[c])  # RANK.6
     return -math.log(math.exp(score[target]) / Z)  # RANK.5
 
 
-def softmax(score: Array, target: Array, stands_for: Array) -> tuple[Array, Array]:
-    """Each query's loss, and its derivative by the scores. score: (B, C). target: (B,).
+def softmax(score: Array, target: Array, importance_weight: Array) -> tuple[Array, Array]:
+    """Each query's loss and its derivative with respect to the scores. score: (B, C). target: (B,).
 
-    `stands_for` (B, C) says how many items of the catalogue a candidate stands for: 1 for the
-    target, 1 / (how often it is expected in the sample) for a negative, and 0 to leave it out.
+    `importance_weight` (B, C) is the logQ correction for negative sampling. It is 1 for the
+    target, 1 / (its expected count in the sample) for a negative, and 0 to ignore a candidate.
     """
-    own = np.arange(len(score)), target
-    counted = np.where(stands_for > 0, score, score[own][:, None])
+    at_target = np.arange(len(score)), target
+    counted = np.where(importance_weight > 0, score, score[at_target][:, None])
     shifted = counted - np.max(counted.real, axis=1, keepdims=True)  # so exp can't overflow
-    e = stands_for * np.exp(shifted)  # (B, C)
+    e = importance_weight * np.exp(shifted)  # (B, C)
     Z = np.sum(e, axis=1)  # (B,)  RANK.6
-    loss = np.log(Z) - shifted[own]  # (B,)  RANK.7
+    loss = np.log(Z) - shifted[at_target]  # (B,)  RANK.7
     d_score = e / Z[:, None]  # (B, C)  RANK.8
-    d_score[own] -= 1  # RANK.8
+    d_score[at_target] -= 1  # RANK.8
     return loss, d_score
 
 
 def top(queries: Array, vectors: Array, seen: Any, n: int) -> tuple[Array, Array]:
     """Each query's n best items and their scores, as (queries, n). A tie goes to the first item.
 
-    Query u has seen `seen.item[seen.indptr[u]:seen.indptr[u + 1]]`, which are left out. A list
-    that runs short ends in item -1.
+    Query u has seen `seen.item[seen.indptr[u]:seen.indptr[u + 1]]`, which are excluded. If fewer
+    than n items remain, the list is padded with the item -1.
     """
     best, best_score = np.full((len(queries), n), -1), np.zeros((len(queries), n), vectors.dtype)
     for u, query in enumerate(queries):

@@ -1,4 +1,4 @@
-"""One step of training: what `backend="numpy"` runs, and what each kernel must match."""
+"""One step of SGD. `backend="numpy"` runs this code, and each kernel must match it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ class Rule:
     """How parameters are updated. Each dict has a key for each block of parameters.
 
     `l2` and `unit` hold one number for each feature of w and V, and one for each other block.
-    The optimizer works on θ / unit, which gives the effect of rescaling the data without
-    touching it. A unit of 1 is the textbook update, and a unit of 0 freezes a parameter.
+    The optimizer works on θ / unit, which has the effect of rescaling the data without
+    changing it. A unit of 1 is the textbook update, and a unit of 0 freezes a parameter.
     """
 
     optimizer: Callable[[Array, State, int], tuple[Array, State]]
@@ -46,7 +46,7 @@ def train_row(
     row_loss, d_score = loss(score, y)
     gradients = model.backward(params, row, cache, weight * d_score)
 
-    # Add L2 to every gradient first, so that all are taken at the parameters before the step.
+    # Add L2 to every gradient first, so that all of them use the parameters from before the step.
     updates = []
     for name, theta in params.items():
         for owner, where, gradient in _touched(name, gradients[name], row):
@@ -74,6 +74,6 @@ def _touched(name: str, gradient: Array, row: Batch) -> list[tuple[Any, Any, Arr
     entries = zip(row.j[0], gradient[0], strict=True)
     if gradient.ndim < 4:
         return [(j, j, entry_gradient) for j, entry_gradient in entries]
-    # FFM leaves a feature's vector for a field alone when the row has nothing in that field.
+    # FFM does not update a feature's vector for a field in which the row has no entry.
     fields = np.unique(row.f)
     return [(j, (j, fields), entry_gradient[fields]) for j, entry_gradient in entries]

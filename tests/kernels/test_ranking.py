@@ -1,4 +1,4 @@
-"""The ranking FM at its three levels, the choice of the best n, and the metrics of lists."""
+"""The ranking FM at its three levels, top-n selection, and the ranking metrics."""
 
 import math
 from types import SimpleNamespace
@@ -20,7 +20,7 @@ def sparse(rng, *shape):
     return rng.normal(size=shape) * (rng.random(shape) < 0.5)
 
 
-def test_the_fast_score_is_the_plain_fm_of_the_joined_row_less_what_the_query_scores_alone():
+def test_two_tower_score_is_the_fm_score_minus_the_query_terms():
     rng = np.random.default_rng(0)
     params = {"w0": np.array(0.3), "w": rng.normal(size=12), "V": rng.normal(size=(12, 3))}
     queries, items = np.zeros((4, 12)), np.zeros((7, 12))
@@ -35,23 +35,23 @@ def test_the_fast_score_is_the_plain_fm_of_the_joined_row_less_what_the_query_sc
         assert np.allclose(ranking.forward(params, form(queries), form(items))[0], wanted)
 
 
-def test_the_loss_is_the_definition_and_its_gradient_is_the_complex_steps():
+def test_sampled_softmax_matches_its_definition_and_the_complex_step():
     rng = np.random.default_rng(1)
     params = {"w": rng.normal(size=9), "V": rng.normal(size=(9, 3))}
     queries, items, mask = sparse(rng, 4, 9), sparse(rng, 6, 9), 2.0 * (rng.random((4, 3)) < 0.7)
-    target, stands_for = np.arange(4), rng.uniform(0, 5, (4, 6)) * (rng.random((4, 6)) < 0.8)
-    stands_for[target, target] = 1
+    target, importance_weight = np.arange(4), rng.uniform(0, 5, (4, 6)) * (rng.random((4, 6)) < 0.8)
+    importance_weight[target, target] = 1
     score, cache = ranking.forward(params, queries, items, mask)
-    loss, d_score = ranking.softmax(score, target, stands_for)
-    assert np.allclose(loss, list(map(ranking.softmax_by_loops, score, target, stands_for)))
+    loss, d_score = ranking.softmax(score, target, importance_weight)
+    assert np.allclose(loss, list(map(ranking.softmax_by_loops, score, target, importance_weight)))
 
     for name, gradient in ranking.backward(params, queries, items, cache, d_score).items():
         for index in np.ndindex(gradient.shape):
-            nudged = {key: theta.astype(complex) for key, theta in params.items()}
-            nudged[name][index] += 1e-20j
-            score = ranking.forward(nudged, queries, items, mask)[0]
-            slope = ranking.softmax(score, target, stands_for)[0].sum().imag / 1e-20
-            assert gradient[index] == pytest.approx(slope, abs=1e-10)
+            perturbed = {key: theta.astype(complex) for key, theta in params.items()}
+            perturbed[name][index] += 1e-20j
+            score = ranking.forward(perturbed, queries, items, mask)[0]
+            derivative = ranking.softmax(score, target, importance_weight)[0].sum().imag / 1e-20
+            assert gradient[index] == pytest.approx(derivative, abs=1e-10)
 
 
 def test_a_query_has_the_other_items_as_history_and_earlier_baskets_as_recent():
@@ -65,7 +65,7 @@ def test_a_query_has_the_other_items_as_history_and_earlier_baskets_as_recent():
 
 @pytest.mark.bounds
 @pytest.mark.parametrize("chance", [(1, 0.75, 0.75), (1, 0, 0)])
-def test_the_kernel_takes_the_steps_of_the_reference(chance, monkeypatch):
+def test_ranking_kernel_matches_the_reference(chance, monkeypatch):
     monkeypatch.setattr(steps, "MIN_STEPS", 6)
     monkeypatch.setattr(steps, "LONGEST", 7)  # so that some histories train in pieces
     rng, blocks = np.random.default_rng(2), Blocks(15, 30, 45, 48, 52, 55)
@@ -91,7 +91,7 @@ def test_the_kernel_takes_the_steps_of_the_reference(chance, monkeypatch):
 
 @pytest.mark.bounds
 @pytest.mark.parametrize("n", [1, 10, 150])
-def test_the_kernel_lists_what_a_full_sort_does_through_blocks_and_ties(n, monkeypatch):
+def test_top_n_kernel_matches_a_full_sort_across_tiles_and_ties(n, monkeypatch):
     monkeypatch.setattr(top, "USERS", 7)
     monkeypatch.setattr(top, "ITEMS", 70)
     rng = np.random.default_rng(n)
@@ -103,7 +103,7 @@ def test_the_kernel_lists_what_a_full_sort_does_through_blocks_and_ties(n, monke
     assert np.array_equal(best, wanted) and np.array_equal(score, wanted_score)
 
 
-def test_the_metrics_of_a_case_worked_by_hand():
+def test_ranking_metrics_match_a_worked_example():
     relevant = [{"a", "c", "x", "y"}, {"d"}, set()]  # the third has nothing to find
     lists = [["a", "b", "c"], ["b", "d"], ["e"]]
     second = 1 / math.log2(3)
@@ -123,6 +123,6 @@ def test_the_metrics_of_a_case_worked_by_hand():
         ([[]], [["a"]], "nothing to measure"),
     ],
 )
-def test_lists_that_would_mislead_are_refused(relevant, lists, words):
+def test_invalid_recommendation_lists_are_rejected(relevant, lists, words):
     with pytest.raises((ValueError, TypeError), match=words):
         metrics.ndcg_at(relevant, lists)

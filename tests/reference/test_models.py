@@ -47,7 +47,7 @@ class Problem:
 @example(awkward_rows(), 3, 0)
 @example(awkward_rows(), 16, 0)
 @example(make_rows([[], []], 1, 1), 3, 0)
-def test_forward_equals_the_loops(name, X, k, seed):
+def test_forward_matches_the_definition(name, X, k, seed):
     model, params = getattr(reference, name), draw(name, X, k, seed)
     expected = [
         model.score_by_loops(params, X[i].indices, X[i].fields, X[i].values) for i in range(len(X))
@@ -69,7 +69,7 @@ def test_gradients_pass_the_checker(name, loss, X, k, seed):
 @every_model
 @every_loss
 @pytest.mark.parametrize("k", [1, 3, 16])
-def test_every_block_equals_both_plain_methods_with_no_floor(name, loss, k):
+def test_every_gradient_matches_complex_step_and_central_differences(name, loss, k):
     problem = Problem(name, loss, awkward_rows(), k, seed=1)
     problem.params |= {"b": problem.params["b"] / 50} if name == "afm" else {}  # mixed ReLUs
     by_hand = problem.gradient(problem.params)
@@ -128,7 +128,7 @@ def test_fm_on_user_and_item_ids_is_biased_matrix_factorisation():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_scores_of_a_thousand_stay_finite(dtype):
+def test_logistic_loss_and_softmax_are_numerically_stable(dtype):
     score, y = np.array([[1000, 1000, -1000, -1000], [1, -1, 1, -1]], dtype)
     assert_allclose(losses.logistic(score, y), [[0, 1000, 1000, 0], [0, 1, -1, 0]])
     weights = afm.softmax(score[None, 1:], np.array([[True, True, False]]))
@@ -158,7 +158,7 @@ def test_a_very_wide_matrix_is_not_densified(name):
     assert_allclose(score, model.score_by_loops(small, [0] * 3, [0] * 3, [1] * 3))
 
 
-def test_optimizers_by_hand():
+def test_optimizers_match_a_worked_example():
     g = np.array([3.0, -4.0])
     assert_allclose(optimizers.sgd(g, (), 1)[0], g)
     assert_allclose(optimizers.adagrad(g, (np.array([16.0, 9.0]),), 1)[0], [0.6, -0.8])
