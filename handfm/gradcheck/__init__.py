@@ -1,9 +1,9 @@
-"""Check a gradient that was derived by hand against derivatives that are measured.
+"""Gradient checking: compare a gradient that was derived by hand with a numerical gradient.
 
 `params` is a dict of arrays or numbers, called blocks, and `function(params)` returns one
 number. Every call gets fresh copies, so nothing here changes the caller's arrays.
 
-A check measures (`methods`, `slopes`), judges (`verdict`), then diagnoses (`diagnosis`).
+A check differentiates (`methods`, `differences`), compares (`verdict`) and explains (`diagnosis`).
 """
 
 from handfm.gradcheck.function import check

@@ -1,4 +1,4 @@
-"""A second opinion on the hand-derived gradients, from PyTorch's autograd.
+"""An independent check of the hand-derived gradients, using PyTorch's autograd.
 
 The scores are written from the sum over pairs, and share no code with the reference.
 """
@@ -15,7 +15,7 @@ from handfm.reference.batch import Arrays, Batch
 def torch_gradients(
     model: str, loss: str, params: Arrays, batch: Batch, y: Array, mask: Array | None = None
 ) -> Arrays:
-    """The gradient of the summed loss by each block, dense and in float64.
+    """The gradient of the summed loss with respect to each block, dense and in float64.
 
     `y` is ±1 for the logistic loss. `mask` is AFM's (B, k) dropout mask.
     """

@@ -1,8 +1,8 @@
-"""Diagnosing: which slip would give these wrong numbers?
+"""Diagnosis: finding the bug that would explain a wrong gradient.
 
-A cause first states what was seen, and then where to look. The best evidence goes first: a
-pattern that explains the whole error, then an experiment in which the error comes and goes, and
-last a pattern that several slips share, for which each of them is named.
+A cause first states what was observed, and then where to look. The strongest evidence is tried
+first: a pattern that explains the whole error, then an experiment that turns the error on and off,
+and last a pattern that several bugs share, in which case all of them are listed.
 """
 
 from collections.abc import Callable
@@ -12,16 +12,16 @@ from itertools import combinations, permutations
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.gradcheck.inputs import Blocks, Function, Gradient, gradient_at, read_number
-from handfm.gradcheck.report import Report
-from handfm.gradcheck.slopes import (
+from handfm.gradcheck.differences import (
     coarse_rounding,
+    differentiate,
     largest,
-    measure_slopes,
     random_direction,
     ratio,
 )
-from handfm.gradcheck.verdict import CENTRAL_TOLERANCE, Fault
+from handfm.gradcheck.inputs import Blocks, Function, Gradient, gradient_at, read_number
+from handfm.gradcheck.report import Report
+from handfm.gradcheck.verdict import CENTRAL_TOLERANCE, Mismatch
 
 ADD_AT = "`d[j] += g` keeps only one term for a repeated index: use np.add.at(d, j, g)"
 JACOBIAN = "d_logit = alpha * (d_alpha - sum(alpha * d_alpha))"
@@ -29,14 +29,14 @@ JACOBIAN = "d_logit = alpha * (d_alpha - sum(alpha * d_alpha))"
 
 def diagnose(
     report: Report,
-    faults: dict[str, Fault],
+    mismatches: dict[str, Mismatch],
     function: Function,
     gradient: Gradient,
     point: Blocks,
     try_other_rows: Callable[[str], str] | None,
 ) -> Report:
-    """The report, with a cause for each fault."""
-    causes = {name: _whole_pattern(fault, point[name]) for name, fault in faults.items()}
+    """Return the report with a cause for each wrong block."""
+    causes = {name: _whole_pattern(mismatch, point[name]) for name, mismatch in mismatches.items()}
     unexplained = [name for name in causes if not causes[name]]
     if callable(gradient):
         for name in unexplained:
@@ -48,28 +48,28 @@ def diagnose(
     found = [str(name) for name in unexplained if causes[name]]
 
     blocks = dict(report.blocks)
-    for name, fault in faults.items():
+    for name, mismatch in mismatches.items():
         cause = causes[name]
         if not cause and found:
-            cause = f"{_count(fault)}. It may follow from the fault in {found[0]}: mend that first."
-        if not cause:
-            cause = _shared_pattern(fault, by_row=try_other_rows is None)
-        if largest(fault.given - fault.measured) <= CENTRAL_TOLERANCE * largest(fault.measured):
+            cause = f"{_count(mismatch)}. The bug in {found[0]} may cause this. Fix that first."
+        cause = cause or _shared_pattern(mismatch, by_row=try_other_rows is None)
+        given, measured, _ = mismatch
+        if largest(given - measured) <= CENTRAL_TOLERANCE * largest(measured):
             cause += (
-                " Only the complex step can see so small a difference. A float32 constant could "
-                "make it too."
+                " Only the complex step can detect so small a difference. A float32 constant could "
+                "also cause it."
             )
         blocks[name] = replace(blocks[name], cause=cause)
     return replace(report, blocks=blocks)
 
 
-def _whole_pattern(fault: Fault, block: Array) -> str:
-    """A mistake that would turn the measured slopes into exactly this gradient."""
-    given, measured = fault.given, fault.measured
+def _whole_pattern(mismatch: Mismatch, block: Array) -> str:
+    """Describe a bug that would turn the numerical gradient into exactly the given one."""
+    given, measured = mismatch.given, mismatch.measured
     if not np.isfinite(given).all():
         return "The gradient contains NaN or infinity. Look for 0/0, log(0) or an overflow."
     if not given.any():
-        return "The gradient is all zero, but the function has a slope. Was it ever filled in?"
+        return "The gradient is all zero, but the numerical gradient is not. Was it ever filled in?"
 
     # Both are scaled to size 1, and a pattern must explain nearly all of their difference.
     size = largest([given, measured])
@@ -84,8 +84,8 @@ def _whole_pattern(fault: Fault, block: Array) -> str:
     factor = ratio(given, measured)
     if np.count_nonzero(given) > 1 and is_like(factor * measured):
         return (
-            f"The gradient is {factor:.10g} times the slope. Look for a constant factor, such as "
-            "the 2 of a square, or a mean in place of a sum."
+            f"The gradient is {factor:.10g} times the numerical gradient. Look for a constant "
+            "factor, such as the 2 of a square, or a mean in place of a sum."
         )
     if given.ndim <= 4 and any(
         is_like(measured.transpose(p)) for p in permutations(range(given.ndim))
@@ -100,20 +100,20 @@ def _whole_pattern(fault: Fault, block: Array) -> str:
     return ""
 
 
-def _shared_pattern(fault: Fault, by_row: bool) -> str:
-    """What can be said when no one slip is singled out. `by_row` if rows were not yet tried."""
-    given, measured, wrong = fault
-    count = _count(fault)
+def _shared_pattern(mismatch: Mismatch, by_row: bool) -> str:
+    """Describe a pattern that several bugs share. `by_row` is True if no other rows were tried."""
+    given, measured, wrong = mismatch
+    count = _count(mismatch)
     if largest(measured) <= 1e-9 * largest(given):
-        return "The function has no slope here, but the gradient has. Does the function use it?"
+        return "The numerical gradient is zero, but the gradient is not. Is this block ever used?"
     if given.size == 1:
         factor = ratio(given, measured)
-        return f"The gradient is {factor:.10g} times the slope: a wrong factor, or a missing term."
+        return f"The gradient is {factor:.10g} times the numerical one. Check each term and factor."
     if not given[wrong].any():
         return f"{count}, all left at zero. Look for an index or a loop that misses them."
 
-    # Slips with features and their values spoil whole rows, and spare the others.
-    rows = [values.reshape(len(given), -1) for values in fault]
+    # Bugs in handling features or their values make whole rows wrong, and leave the others right.
+    rows = [values.reshape(len(given), -1) for values in mismatch]
     is_off = rows[2].any(axis=1)
     off = np.flatnonzero(is_off)
     which = ", ".join(map(str, off[:6])) + ", ..." * (len(off) > 6)
@@ -123,8 +123,8 @@ def _shared_pattern(fault: Fault, by_row: bool) -> str:
     if by_row and is_wide and largest(left_over) <= 1e-3 * largest(given - measured):
         times = ", ".join(f"{factor:.4g}" for factor in factors[:6])
         return (
-            f"{count}. Rows [{which}] are [{times}] times their slopes. Look for a missing factor "
-            f"that differs by row, such as the value x. Or, if these rows are used twice, {ADD_AT}."
+            f"{count}. Rows [{which}] are [{times}] times the numerical ones. Look for a missing "
+            f"factor that differs by row, such as x. Or, if these rows are used twice, {ADD_AT}."
         )
     if by_row and rows[1][~is_off].any():
         return (
@@ -135,18 +135,18 @@ def _shared_pattern(fault: Fault, by_row: bool) -> str:
     for axis in range(given.ndim):
         if largest(measured.sum(axis)) < 1e-5 * largest(given.sum(axis)):
             return (
-                f"{count}. The slopes sum to zero along axis {axis}, but the gradient does not. "
-                f"If a softmax follows, look at its Jacobian: {JACOBIAN}."
+                f"{count}. The numerical derivatives sum to zero along axis {axis}, but the given "
+                f"ones do not. If a softmax follows, look at its Jacobian: {JACOBIAN}."
             )
     suspects = "`+=` in place of np.add.at, a missing factor x, " if by_row else "a ReLU's mask, "
     return (
-        f"{count}, in no pattern that shows why. The usual slips are a missing term, a wrong "
+        f"{count}, in no pattern that shows why. The usual bugs are a missing term, a wrong "
         f"index, {suspects}a softmax's Jacobian and a transpose."
     )
 
 
 def _try_symmetry(function: Function, gradient: Gradient, point: Blocks, name: str) -> str:
-    """A transpose, forgotten or added, does no harm to a symmetric matrix."""
+    """Test for a missing or extra transpose, which has no effect on a symmetric matrix."""
     rng = np.random.default_rng(0)
     nearby = [{n: b + 0.3 * random_direction(rng, b) for n, b in point.items()} for _ in range(6)]
     for square, block in point.items():
@@ -168,10 +168,10 @@ def _try_symmetry(function: Function, gradient: Gradient, point: Blocks, name: s
 def _try_shift(
     function: Function, gradient: Gradient, point: Blocks, name: str, wrong: list[str]
 ) -> str:
-    """A softmax ignores a shift of all its logits, and its Jacobian is what tells the gradient.
+    """Test for a missing softmax Jacobian: a softmax ignores a shift of all its logits.
 
-    A large bias turns every ReLU on, and then only shifts what follows. A tanh that it
-    saturates is flat too, but would flatten the other wrong blocks with it.
+    A large bias turns every ReLU on, and then only shifts what follows. A saturated tanh is also
+    flat, but it would make the other wrong blocks flat too.
     """
     far, farther = ({**point, name: point[name] + shift} for shift in (50, 100))
     others = [other for other in wrong if other != name]
@@ -182,9 +182,9 @@ def _try_shift(
 
     if (
         others
-        and spot_check(function, gradient, far, name) == "slope from nowhere"
+        and spot_check(function, gradient, far, name) == "spurious"
         and all(spot_check(function, gradient, far, other) == "wrong" for other in others)
-        and spot_check(function, gradient, farther, name) == "slope from nowhere"
+        and spot_check(function, gradient, farther, name) == "spurious"
         and is_steady(name)
         and any(map(is_steady, others))
     ):
@@ -199,34 +199,35 @@ def _try_shift(
 def spot_check(
     function: Function, gradient: Gradient, point: Blocks, name: str, row: int | None = None
 ) -> str:
-    """A quick verdict on a block, or on one row of it, from the slope in one random direction.
+    """Check a block, or one row of it, quickly, by one random directional derivative.
 
-    It is "right", "wrong", "flat" (both are zero), "slope from nowhere" or "unknown".
+    The result is "right", "wrong", "flat" (both are zero), "spurious" (only the numerical
+    derivative is zero) or "unknown".
     """
     direction = np.random.default_rng(0).normal(size=np.shape(point[name]))
     if row is not None:
         direction[np.arange(len(direction)) != row] = 0
 
     def along(t: Array) -> float:
-        moved = {n: np.array(b + t * direction if n == name else b) for n, b in point.items()}
-        return read_number(function(moved))
+        perturbed = {n: np.array(b + t * direction if n == name else b) for n, b in point.items()}
+        return read_number(function(perturbed))
 
     try:
         terms = gradient_at(gradient, point)[name] * direction
-        noise = coarse_rounding(lambda moved: along(moved["t"]), {"t": np.zeros(())})
-        slope = measure_slopes(along, np.zeros(()), noise)
-    except Exception:  # the caller never promised that their code runs here
+        noise = coarse_rounding(lambda perturbed: along(perturbed["t"]), {"t": np.zeros(())})
+        derivative = differentiate(along, np.zeros(()), noise)
+    except Exception:  # the caller's code need not be defined at this point
         return "unknown"
-    size, error = np.sqrt(np.sum(terms**2)), abs(terms.sum() - slope.left)
-    doubt = 2 * slope.doubt + abs(slope.right - slope.left)
-    if not np.isfinite(error + doubt):
+    size, error = np.sqrt(np.sum(terms**2)), abs(terms.sum() - derivative.left)
+    uncertainty = 2 * derivative.uncertainty + abs(derivative.right - derivative.left)
+    if not np.isfinite(error + uncertainty):
         return "unknown"
-    if error > doubt + 1e-4 * size:
-        return "wrong" if abs(slope.left) > doubt else "slope from nowhere"
-    if size <= doubt:
+    if error > uncertainty + 1e-4 * size:
+        return "wrong" if abs(derivative.left) > uncertainty else "spurious"
+    if size <= uncertainty:
         return "flat"
-    return "right" if doubt < 0.02 * size else "unknown"
+    return "right" if uncertainty < 0.02 * size else "unknown"
 
 
-def _count(fault: Fault) -> str:
-    return f"{fault.wrong.sum()} of {fault.wrong.size} entries are off"
+def _count(mismatch: Mismatch) -> str:
+    return f"{mismatch.wrong.sum()} of {mismatch.wrong.size} entries are off"

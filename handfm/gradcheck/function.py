@@ -1,4 +1,4 @@
-"""Checking the gradient of any function: measure, judge, diagnose."""
+"""The gradient check for any function: differentiate numerically, compare, and diagnose."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from handfm.data.rows import Array
 from handfm.gradcheck.diagnosis import diagnose
+from handfm.gradcheck.differences import coarse_rounding, differentiate
 from handfm.gradcheck.inputs import (
     Blocks,
     Function,
@@ -15,12 +16,11 @@ from handfm.gradcheck.inputs import (
     quiet,
     read_blocks,
     read_number,
-    require_repeatable,
+    require_deterministic,
 )
 from handfm.gradcheck.methods import try_complex_step
 from handfm.gradcheck.report import Report
-from handfm.gradcheck.slopes import coarse_rounding, measure_slopes
-from handfm.gradcheck.verdict import CENTRAL_TOLERANCE, COMPLEX_TOLERANCE, judge
+from handfm.gradcheck.verdict import CENTRAL_TOLERANCE, COMPLEX_TOLERANCE, compare
 
 
 def check(
@@ -36,15 +36,15 @@ def check(
     Parameters
     ----------
     function : callable
-        Takes a dict like `params`, in float64, and returns one number. If complex numbers do
-        not get through it, the report says so and central differences decide alone.
+        Takes a dict like `params`, in float64, and returns one number. If it does not support
+        complex numbers, the report says so and central differences decide alone.
     gradient : dict, or callable that takes `params` and returns one
-        The derivative of `function` by each block, in the shape of that block. A callable
-        can be tried at other points, which tells more about why it is wrong.
+        The derivative of `function` with respect to each block, in the shape of that block. A
+        callable can be evaluated at other points, which allows a better diagnosis.
     params : dict of arrays or numbers
         Where to check. Each entry costs about seven calls of `function`, so keep it small.
     central_tolerance, complex_tolerance : float
-        The largest error that passes, relative to the largest slope in the block.
+        The largest error that passes, relative to the largest derivative in the block.
 
     Returns
     -------
@@ -63,26 +63,26 @@ def run_check(
     tolerances: tuple[float, float] = (CENTRAL_TOLERANCE, COMPLEX_TOLERANCE),
     try_other_rows: Callable[[str], str] | None = None,
 ) -> Report:
-    """`check`, for a caller who may know how to find the cause of a wrong block."""
+    """Run `check`. The caller may supply `try_other_rows` to help diagnose a wrong block."""
     point = read_blocks(params, np.float64)
     given = gradient_at(gradient, point)
-    require_repeatable(function, point)
+    require_deterministic(function, point)
     with quiet():
-        noise = coarse_rounding(lambda moved: read_number(function(moved)), point)
-        slopes = {n: measure_slopes(of_block(function, point, n), point[n], noise) for n in point}
+        noise = coarse_rounding(lambda at: read_number(function(at)), point)
+        diffs = {n: differentiate(of_block(function, point, n), point[n], noise) for n in point}
         exact = {name: try_complex_step(function, point, name) for name in point}
 
-        # A ready-made gradient was computed from the caller's arrays, in their precision.
+        # A precomputed gradient was computed from the caller's arrays, in their precision.
         sources = [*given.values(), *(() if callable(gradient) else params.values())]
         in_float32 = any(np.asarray(source).dtype == np.float32 for source in sources)
-        report, faults = judge(point, given, slopes, exact, tolerances, in_float32, bool(noise))
-        if faults and callable(gradient) and _rounds_coarsely(gradient, point):
-            report, faults = judge(point, given, slopes, exact, tolerances, True, bool(noise))
-        return diagnose(report, faults, function, gradient, point, try_other_rows)
+        report, wrong = compare(point, given, diffs, exact, tolerances, in_float32, bool(noise))
+        if wrong and callable(gradient) and _rounds_coarsely(gradient, point):
+            report, wrong = compare(point, given, diffs, exact, tolerances, True, bool(noise))
+        return diagnose(report, wrong, function, gradient, point, try_other_rows)
 
 
 def _rounds_coarsely(gradient: Gradient, point: Blocks) -> bool:
-    def flat(moved: Blocks) -> Array:
-        return np.concatenate([block.ravel() for block in gradient_at(gradient, moved).values()])
+    def flat(at: Blocks) -> Array:
+        return np.concatenate([block.ravel() for block in gradient_at(gradient, at).values()])
 
     return coarse_rounding(flat, point) > 0

@@ -1,4 +1,4 @@
-"""Reading a caller's parameters, function and gradient, with an error that names any fault."""
+"""Validation of the caller's parameters, function and gradient."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -16,12 +16,12 @@ Gradient = Blocks | Callable[[dict[str, Array]], Blocks]
 
 
 def of_block(function: Function, point: Blocks, name: str) -> Callable[[Array], Any]:
-    """`function` as a function of one block, with the others held still."""
+    """Return `function` as a function of one block, with the others fixed."""
     return lambda block: read_number(function(copy_blocks({**point, name: block})))
 
 
-def require_repeatable(function: Function, point: Blocks) -> None:
-    # Two dropout masks can be equal by chance, so ask many times.
+def require_deterministic(function: Function, point: Blocks) -> None:
+    # Two dropout masks can be equal by chance, so the function is called many times.
     first, *others = (read_number(function(copy_blocks(point))) for _ in range(16))
     if np.iscomplexobj(first) or not np.isfinite(first):
         raise ValueError(f"The function returned {first}. Check where it is real and finite.")
@@ -45,7 +45,7 @@ def gradient_at(gradient: Gradient, point: Blocks) -> dict[str, Array]:
 
 
 def read_blocks(params: Blocks, dtype: DTypeLike | None = None) -> dict[str, Array]:
-    """Checked copies. Without a dtype, float32 stays float32 and the rest becomes float64."""
+    """Validate and copy. Without a dtype, float32 stays float32 and the rest becomes float64."""
     if not isinstance(params, Mapping):
         raise TypeError(f'params must be a dict, such as {{"w": w}}, not {type(params).__name__}.')
     blocks = {name: _real(block, f"params[{name!r}]") for name, block in params.items()}
@@ -82,7 +82,7 @@ def copy_blocks(point: Blocks) -> dict[str, Array]:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """A step may leave the function's domain or lose its imaginary part. The result tells."""
+    """Hide the warnings of a step that leaves the domain or loses its imaginary part."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         yield

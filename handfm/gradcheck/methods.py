@@ -1,6 +1,7 @@
-"""Measuring: the three textbook formulas, and how their errors depend on the step."""
+"""The three textbook methods of numerical differentiation, and their error at each step size."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,35 +17,35 @@ from handfm.gradcheck.inputs import (
     quiet,
     read_blocks,
     read_number,
-    require_repeatable,
+    require_deterministic,
 )
 
 
 def forward_difference(function: Function, params: Blocks, step: float = 1e-8) -> dict[str, Array]:
     """(f(θ + h) - f(θ)) / h. Its error shrinks like h, until rounding takes over."""
 
-    def slope(f: Callable[[complex], Any]) -> float:  # f(h) is the function with one entry moved
+    def derivative(f: Callable[[complex], Any]) -> float:  # f(h) adds h to one entry of θ
         return (f(step) - f(0)) / step
 
-    return _for_each_entry(slope, function, params)
+    return _for_each_entry(derivative, function, params)
 
 
 def central_difference(function: Function, params: Blocks, step: float = 1e-5) -> dict[str, Array]:
     """(f(θ + h) - f(θ - h)) / 2h. The curvature cancels, so its error shrinks like h²."""
 
-    def slope(f: Callable[[complex], Any]) -> float:  # f(h) is the function with one entry moved
+    def derivative(f: Callable[[complex], Any]) -> float:  # f(h) adds h to one entry of θ
         return (f(step) - f(-step)) / (2 * step)
 
-    return _for_each_entry(slope, function, params)
+    return _for_each_entry(derivative, function, params)
 
 
 def complex_step(function: Function, params: Blocks, step: float = 1e-30) -> dict[str, Array]:
     """Im f(θ + ih) / h. Nothing is subtracted, so h can be tiny and no digit is lost."""
 
-    def slope(f: Callable[[complex], Any]) -> float:  # f(h) is the function with one entry moved
+    def derivative(f: Callable[[complex], Any]) -> float:  # f(h) adds h to one entry of θ
         return f(1j * step).imag / step
 
-    return _for_each_entry(slope, function, params)
+    return _for_each_entry(derivative, function, params)
 
 
 def try_complex_step(function: Function, point: Blocks, name: str) -> Array | Exception | None:
@@ -53,16 +54,16 @@ def try_complex_step(function: Function, point: Blocks, name: str) -> Array | Ex
     try:
         if not np.iscomplexobj(f(point[name].astype(complex))):
             return None
-        return complex_step(lambda moved: f(moved[name]), {name: point[name]})[name]
-    except Exception as error:  # it ran on real numbers, so whatever this is, complex caused it
+        return complex_step(lambda perturbed: f(perturbed[name]), {name: point[name]})[name]
+    except Exception as error:  # it ran on real numbers, so the complex input caused this
         return error
 
 
 def relative_error(a: ArrayLike, b: ArrayLike, floor: float = 0.0) -> float:
     """max |a - b| / max(|a|, |b|, floor), over whole arrays. NaN gives infinity.
 
-    Arrays that are zero but for rounding differ by about 1 in this measure. For those, set
-    `floor` to a size that a real gradient would have.
+    Arrays that are zero except for rounding error differ by about 1 in this measure. For those,
+    set `floor` to the size that a nonzero gradient would have.
     """
     first, second = np.asarray(a, np.float64), np.asarray(b, np.float64)
     if first.shape != second.shape:
@@ -97,10 +98,10 @@ def error_curves(
     for name, block in point.items():
         if name not in given or given[name].shape != block.shape:
             raise ValueError(f"The gradient needs a block {name!r} of shape {block.shape}.")
-    require_repeatable(function, point)
+    require_deterministic(function, point)
 
-    def rounded(moved: dict[str, Array]) -> Any:
-        value = read_number(function(moved))
+    def rounded(perturbed: dict[str, Array]) -> Any:
+        value = read_number(function(perturbed))
         return value.astype(
             np.result_type(dtype, np.complex64) if np.iscomplexobj(value) else dtype
         )
@@ -118,21 +119,17 @@ def error_curves(
 
 
 def _for_each_entry(
-    slope: Callable[..., Any], function: Function, params: Blocks
+    derivative: Callable[..., Any], function: Function, params: Blocks
 ) -> dict[str, Array]:
     point = read_blocks(params)
-    return {
-        name: _over_block(slope, of_block(function, point, name), point[name]) for name in point
-    }
 
+    def perturbed(name: str, i: int, h: complex) -> Any:
+        dtype = point[name].dtype
+        block = point[name].astype(np.result_type(dtype, "c8") if np.iscomplexobj(h) else dtype)
+        block.flat[i] += h
+        return of_block(function, point, name)(block)
 
-def _over_block(slope: Callable[..., Any], f: Callable[[Array], Any], block: Array) -> Array:
-    def moved(i: int, h: complex) -> Array:
-        copy = block.astype(
-            np.result_type(block.dtype, np.complex64) if np.iscomplexobj(h) else block.dtype
-        )
-        copy.flat[i] += h
-        return copy
-
-    slopes = [slope(lambda h, i=i: f(moved(i, h))) for i in range(block.size)]
-    return np.array(slopes, np.float64).reshape(block.shape)
+    gradient = {name: np.empty(block.shape) for name, block in point.items()}
+    for name, block in gradient.items():
+        block.flat[:] = [derivative(partial(perturbed, name, i)) for i in range(block.size)]
+    return gradient

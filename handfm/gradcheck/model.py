@@ -1,4 +1,4 @@
-"""Checking a whole model on awkward rows and, where it is wrong, finding which rows break it."""
+"""The gradient check for a whole model, on edge cases, and the search for the case that fails."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,12 +15,12 @@ from handfm.gradcheck.report import Report
 from handfm.models.own import OwnModel
 from handfm.reference.batch import Arrays, Batch, dense_gradients, pad
 
-N_FEATURES, N_FIELDS, N_FACTORS = 9, 3, 4  # all differ, so that a wrong axis cannot fit
-N_TRIALS = 8  # at one point a slip can hide by luck, as behind a ReLU that is off
+N_FEATURES, N_FIELDS, N_FACTORS = 9, 3, 4  # all differ, so that a wrong axis is a shape error
+N_TRIALS = 8  # a single point can hide a bug by chance, for example behind an inactive ReLU
 
 # Each row is a list of entries (feature j, field f, value x).
 Row = list[tuple[int, int, float]]
-AWKWARD: list[Row] = [
+EDGE_CASES: list[Row] = [
     [(0, 0, 1.3), (3, 1, -0.7), (4, 1, 0.6), (7, 2, 1.1), (8, 2, -1.4)],  # entries share fields
     [(1, 0, -0.9), (3, 1, 1.6), (1, 2, 0.8)],  # a feature in two fields
     [(0, 0, -1.1), (2, 0, 1.2), (5, 1, 1.5), (8, 2, 0.5)],
@@ -33,7 +33,7 @@ PLAIN: Row = [(1, 0, 1.0), (3, 1, 1.0), (6, 2, 1.0)]
 
 
 def check_model(model: Any) -> Report:
-    """Check a model's `backward` against its `forward`, at random parameters, on awkward rows.
+    """Check a model's `backward` against its `forward`, at random parameters, on edge cases.
 
     The rows have real and negative values, repeated features, several entries in a field, and
     padding. They are the same on every call.
@@ -41,7 +41,7 @@ def check_model(model: Any) -> Report:
     Parameters
     ----------
     model : module, or any object
-        It has `start`, `forward`, `backward` and, if need be, `PER_FEATURE`, as a model for
+        It has `start`, `forward`, `backward` and optionally `PER_FEATURE`, as a model for
         `handfm.Classifier` does. `handfm.reference.fm` is one.
 
     Returns
@@ -49,15 +49,15 @@ def check_model(model: Any) -> Report:
     Report
         True if every block passed. Print it to see where a gradient is wrong, and why.
     """
-    own, batch = OwnModel(model), _batch(AWKWARD)
+    own, batch = OwnModel(model), _batch(EDGE_CASES)
     d_score = np.array([0.9, -1.3, 0.7, 1.2, -0.6, 0.8, -1.1])
     point = _random_point(own, 0)
     problem = _problem(own, batch, d_score)
     report = run_check(*problem, point, try_other_rows=partial(_try_other_rows, own))
 
-    # A gradient can be true to a forward pass that is itself wrong.
+    # A gradient can be correct for a forward pass that is itself wrong.
     together = own.forward(copy_blocks(point), batch)[0][:4]
-    alone = [own.forward(copy_blocks(point), _batch([row]))[0][0] for row in AWKWARD[:4]]
+    alone = [own.forward(copy_blocks(point), _batch([row]))[0][0] for row in EDGE_CASES[:4]]
     if np.allclose(together, alone, 1e-4, 1e-5):
         return report
     note = (
@@ -68,7 +68,7 @@ def check_model(model: Any) -> Report:
 
 
 def _random_point(own: OwnModel, seed: int) -> Arrays:
-    """Parameters of ordinary size. A start of zeros or tiny numbers would hide most slips."""
+    """Draw parameters of ordinary size. Zeros or tiny initial values would hide most bugs."""
     rng = np.random.default_rng(seed)
     point = {}
     for name, block in own.start(rng, N_FEATURES, N_FIELDS, N_FACTORS).items():
@@ -86,7 +86,7 @@ def _batch(rows: list[Row], padding: int = 0) -> Batch:
 
 
 def _problem(own: OwnModel, batch: Batch, d_score: Array) -> tuple[Function, Gradient]:
-    """A loss whose slope by each row's score is `d_score`, and the model's gradient of it."""
+    """Return a loss whose gradient for the scores is `d_score`, and the model's gradient of it."""
 
     def fresh() -> Batch:
         return Batch(*map(np.copy, batch))
@@ -103,7 +103,7 @@ def _problem(own: OwnModel, batch: Batch, d_score: Array) -> tuple[Function, Gra
 
 
 def _try_other_rows(own: OwnModel, name: str) -> str:
-    """Start from one plain row, add one difficulty at a time, and see which breaks a block."""
+    """Begin with one plain row, add one edge case at a time, and find which breaks a block."""
     points = [_random_point(own, seed) for seed in range(N_TRIALS)]
 
     def verdicts(batch: Batch, d_score: float = 1.0, row: int | None = None) -> list[str]:
@@ -111,19 +111,19 @@ def _try_other_rows(own: OwnModel, name: str) -> str:
         return [spot_check(*problem, point, name, row) for point in points]
 
     plain = _batch([PLAIN])
-    if not _holds(verdicts(plain)):
+    if not _passes(verdicts(plain)):
         return _try_one_pair(verdicts, name in own.per_feature)
 
-    if _breaks(verdicts(plain, d_score=-1.7)):
+    if _fails(verdicts(plain, d_score=-1.7)):
         return "The gradient is right only while d_score is 1. Look for a missing factor d_score."
-    for when, (batch, advice) in _difficulties().items():
-        if _breaks(verdicts(batch)):
+    for when, (batch, advice) in _edge_cases().items():
+        if _fails(verdicts(batch)):
             return f"The gradient is right on one plain row, but wrong when {when}. {advice}."
     return ""
 
 
-def _difficulties() -> dict[str, tuple[Batch, str]]:
-    """Batches that each differ from the plain row in one way, and where a fault there may lie."""
+def _edge_cases() -> dict[str, tuple[Batch, str]]:
+    """Batches that each differ from the plain row in one way, with advice for a failure on each."""
 
     def with_values(*values: float) -> Batch:
         return _batch([[(j, f, x) for (j, f, _), x in zip(PLAIN, values, strict=True)]])
@@ -150,23 +150,23 @@ def _difficulties() -> dict[str, tuple[Batch, str]]:
             _batch([PLAIN, [(j + 1, f, x) for j, f, x in PLAIN]]),
             f"Look for a sum over rows that is missing, or is a mean. Also, {ADD_AT}",
         ),
-        # Last, because padding also repeats feature 0 and field 0.
+        # This comes last, because padding also repeats feature 0 and field 0.
         "it is padded": (_batch([PLAIN], padding=2), "Padding has x = 0, and adds to no gradient"),
     }
 
 
 def _try_one_pair(verdicts: Callable[..., list[str]], per_feature: bool) -> str:
-    """For a block that is wrong even on the plain row: is it wrong on a shorter one?"""
+    """Diagnose a block that is wrong even on the plain row, by trying a row with one pair."""
     one_pair = verdicts(_batch([PLAIN[:2]]))
-    if "slope from nowhere" in one_pair and set(one_pair) <= {"slope from nowhere", "flat"}:
+    if "spurious" in one_pair and set(one_pair) <= {"spurious", "flat"}:
         return (
             "On a row with one pair the score does not depend on this block, but the gradient "
             "does. If it feeds a softmax, which gives a lone pair the weight 1, look for a "
             f"dropped Jacobian: {JACOBIAN}."
         )
-    if per_feature and _holds(one_pair):
+    if per_feature and _passes(one_pair):
         by_entry = [verdicts(_batch([PLAIN]), row=j) for j, _, _ in PLAIN]
-        if any(map(_holds, by_entry)) and any(map(_breaks, by_entry)):
+        if any(map(_passes, by_entry)) and any(map(_fails, by_entry)):
             return (
                 "The gradient is right on a row with one pair. With three pairs it is right for "
                 f"only some of the entries. Each entry is then in two pairs, and {ADD_AT}."
@@ -174,9 +174,9 @@ def _try_one_pair(verdicts: Callable[..., list[str]], per_feature: bool) -> str:
     return ""
 
 
-def _holds(verdicts: list[str]) -> bool:
+def _passes(verdicts: list[str]) -> bool:
     return "right" in verdicts and set(verdicts) <= {"right", "flat"}
 
 
-def _breaks(verdicts: list[str]) -> bool:
-    return verdicts.count("wrong") + verdicts.count("slope from nowhere") > len(verdicts) / 2
+def _fails(verdicts: list[str]) -> bool:
+    return verdicts.count("wrong") + verdicts.count("spurious") > len(verdicts) / 2

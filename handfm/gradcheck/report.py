@@ -1,4 +1,4 @@
-"""What a check returns, and how it prints."""
+"""The result of a gradient check, and how it is printed."""
 
 from dataclasses import dataclass
 
@@ -10,19 +10,19 @@ class BlockResult:
     Attributes
     ----------
     status : str
-        "ok", "wrong", or "unchecked" where the slopes could not be measured well enough.
+        "ok", "wrong", or "unchecked" if the numerical gradient was not accurate enough.
     central, complex : float or None
-        The error against each method, relative to the block's largest slope, or None where
-        the method could not be used. Where rounding could explain more than the tolerance,
-        the divisor is raised to match, so an error passes when it is within its tolerance.
+        The error for each method, relative to the block's largest derivative, or None if the
+        method could not be used. Where rounding could explain more than the tolerance, the
+        divisor is raised to match, so an error passes when it is within its tolerance.
     worst : tuple of int, or None
-        The index of the entry that is furthest off.
+        The index of the entry with the largest error.
     given, measured : float or None
-        The gradient and the measured slope at that entry.
+        The given gradient and the numerical gradient at that entry.
     cause : str
         Why the block did not pass. Empty if it did.
     notes : tuple of str
-        What else the check met, such as kinks.
+        Other findings, such as kinks (points where the function is not differentiable).
     """
 
     shape: tuple[int, ...]
@@ -45,7 +45,7 @@ class BlockResult:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What a check found. It is true if every block passed, and prints as a table.
+    """The result of a check. It is true if every block passed, and it prints as a table.
 
     `report["V"]`, or `report.blocks["V"]`, is the `BlockResult` for that block.
     """
@@ -75,7 +75,7 @@ class Report:
             if block.status == "wrong" and block.worst is not None:
                 remarks.append(
                     f"  Worst entry: {name}{list(block.worst) or ''} is {block.given:.12g} in "
-                    f"the gradient, but measures {block.measured:.12g}."
+                    f"the gradient, but {block.measured:.12g} in the numerical gradient."
                 )
             for note in block.notes:
                 blocks_by_note.setdefault(note, []).append(str(name))

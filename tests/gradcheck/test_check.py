@@ -34,7 +34,7 @@ def through_real_buffer(x):
     return out.sum() + (x**2).sum()
 
 
-def test_a_right_gradient_passes_both_methods():
+def test_correct_gradient_passes_both_methods():
     report = check_x(sines, np.cos(X))
     assert report and report.ok
     assert report["x"].central < 1e-9 and report["x"].complex < 1e-15
@@ -58,13 +58,13 @@ def test_a_right_gradient_passes_both_methods():
         (np.cos(X) + 1e-7 * X, "1e-07 times the block itself"),
     ],
 )
-def test_the_usual_causes_are_named(wrong, cause):
+def test_common_bugs_are_diagnosed(wrong, cause):
     report = check_x(sines, wrong)
     assert not report and report["x"].status == "wrong"
     assert cause in report["x"].cause and cause in str(report)
 
 
-def test_a_transposed_shape_is_named():
+def test_transposed_shape_is_diagnosed():
     assert "transposed" in str(check_x(sines, np.cos(X[:2]).T, X[:2]))
 
 
@@ -77,13 +77,13 @@ def test_the_worst_entry_is_shown():
 
 @pytest.mark.parametrize("name", ["fm", "ffm", "afm"])
 @pytest.mark.parametrize("loss", ["logistic", "squared"])
-def test_a_fault_planted_in_any_block_of_a_model_is_pinned_on_that_block(name, loss):
+def test_bug_injected_into_one_block_fails_only_that_block(name, loss):
     problem = Problem(name, loss, awkward_rows(), k=2, seed=1)
     problem.params |= {"b": problem.params["b"] / 50} if name == "afm" else {}  # mixed ReLUs
     right = problem.gradient(problem.params)
     for block, g in right.items():
-        nudged = with_entry(g, (-1,) * g.ndim, g.flat[-1] + 1e-7 * np.abs(g).max())
-        for wrong in (-g, g / 2, 0 * g, nudged):
+        perturbed = with_entry(g, (-1,) * g.ndim, g.flat[-1] + 1e-7 * np.abs(g).max())
+        for wrong in (-g, g / 2, 0 * g, perturbed):
             report = check(problem.function, right | {block: wrong}, problem.params)
             assert [b for b in right if not report[b].ok] == [block], report
 
@@ -93,7 +93,7 @@ def test_a_fault_planted_in_any_block_of_a_model_is_pinned_on_that_block(name, l
     "relu",
     [lambda x: np.maximum(x, 0), lambda x: x * (x.real > 0), lambda x: (x + abs(x)) / 2],
 )
-def test_kinks_pass_a_right_gradient_and_no_wrong_one(relu, offset):
+def test_only_correct_gradients_pass_near_a_kink(relu, offset):
     def f(x):
         return (relu(x) + np.sin(x)).sum()
 
@@ -101,11 +101,11 @@ def test_kinks_pass_a_right_gradient_and_no_wrong_one(relu, offset):
     for right in ((x > 0) + np.cos(x), (x >= 0) + np.cos(x)):
         assert check_x(f, right, x), check_x(f, right, x)
     for i in (0, 1):
-        for slope in (-0.01, 1.01, *((0.5, x[i] < 0) if offset else ())):
-            assert not check_x(f, with_entry(right, i, slope + np.cos(x[i])), x)
+        for derivative in (-0.01, 1.01, *((0.5, x[i] < 0) if offset else ())):
+            assert not check_x(f, with_entry(right, i, derivative + np.cos(x[i])), x)
 
 
-def test_afm_as_it_starts_passes_though_crowded_with_kinks():
+def test_afm_passes_at_initialization_despite_many_kinks():
     problem = Problem("afm", "logistic", awkward_rows(), k=3, seed=0)
     params = problem.params | {"V": problem.params["V"] / 50, "b": np.zeros(4)}
     right = problem.gradient(params)
@@ -113,15 +113,15 @@ def test_afm_as_it_starts_passes_though_crowded_with_kinks():
     assert not check(problem.function, right | {"W": 2 * right["W"]}, params)
 
 
-@pytest.mark.parametrize("slope", [1e-10, 1e-9, 1e-7])
-def test_a_faint_slope_between_two_close_kinks(slope):
+@pytest.mark.parametrize("derivative", [1e-10, 1e-9, 1e-7])
+def test_tiny_derivative_between_two_close_kinks(derivative):
     def f(p):
-        return np.exp(p["a"]) + slope * (
+        return np.exp(p["a"]) + derivative * (
             np.maximum(p["b"] + 1e-8, 0) - np.maximum(p["b"] - 1e-8, 0)
         )
 
     for factor in (1, -1, 1.1):
-        assert check(f, {"a": 1, "b": factor * slope}, {"a": 0, "b": 0}).ok == (factor == 1)
+        assert check(f, {"a": 1, "b": factor * derivative}, {"a": 0, "b": 0}).ok == (factor == 1)
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_the_verdict_does_not_depend_on_scale(scale, unit, cast):
 
 
 @pytest.mark.parametrize("margin", [10, 25, 30, 35, 50])
-def test_a_saturated_loss_that_rounding_flattens(margin):
+def test_saturated_loss_whose_differences_round_to_zero(margin):
     def f(x):
         return np.log(1 + np.exp(-x))
 
@@ -198,7 +198,7 @@ def test_a_gradient_that_repeats_the_complex_steps_mistake_is_rejected():
         (lambda x: np.sqrt(-abs(x)).sum(), 0 * X, 0 * X),
     ],
 )
-def test_what_could_not_be_compared_does_not_pass(f, g, x):
+def test_unreliable_numerical_gradient_is_reported_as_unchecked(f, g, x):
     report = check_x(f, g, x)
     assert not report and report["x"].status == "unchecked", report
 
@@ -207,7 +207,7 @@ def in_float32(values):
     return np.asarray(values).real.astype(np.float32).astype(np.float64)
 
 
-@pytest.mark.parametrize("ready_made", [False, True])
+@pytest.mark.parametrize("precomputed", [False, True])
 @pytest.mark.parametrize(
     "g",
     [
@@ -216,9 +216,9 @@ def in_float32(values):
         lambda x: in_float32(3 * np.cos(x)),
     ],
 )
-def test_a_float32_step_in_the_gradient_passes_and_hides_no_slip(g, ready_made):
+def test_float32_rounding_in_the_gradient_passes_but_hides_no_bug(g, precomputed):
     def run(g):
-        gradient = {"x": g(X)} if ready_made else lambda p: {"x": g(p["x"])}
+        gradient = {"x": g(X)} if precomputed else lambda p: {"x": g(p["x"])}
         return check(lambda p: 3 * sines(p["x"]), gradient, {"x": X})
 
     assert run(g) and "float32" in str(run(g)), run(g)
@@ -242,17 +242,17 @@ def test_a_float32_factor_of_the_whole_gradient_passes():
         lambda x: sines(in_float32(x)) / 2 + sines(x) / 2,
     ],
 )
-def test_a_float32_function_is_named_and_still_checked(f):
+def test_float32_function_is_reported_and_still_checked(f):
     report = check_x(f, np.cos(X))
     assert report and "function rounds" in str(report) and "imaginary" not in str(report), report
     assert check_x(f, 1.02 * np.cos(X))["x"].status == "wrong"
 
 
-def test_slips_in_an_embedding_table_show_in_its_rows():
-    def cause(j, x, slip):
+def test_embedding_table_bugs_are_located_by_row():
+    def cause(j, x, bug):
         weights = np.random.default_rng(1).normal(size=(len(j), 3))
         d_u, d = weights * np.cos(X[j] * np.c_[x]), np.zeros(X.shape)
-        d[j] += d_u if slip == "no x" else d_u * np.c_[x]
+        d[j] += d_u if bug == "no x" else d_u * np.c_[x]
         return check_x(lambda V: (weights * np.sin(V[j] * np.c_[x])).sum(), d)["x"].cause
 
     assert not cause([0, 1, 2], [1, 0.5, -2], "+=")
@@ -283,7 +283,7 @@ def test_float32_integers_lists_and_scalars(x):
     assert report["x"].complex < 1e-15
 
 
-def test_functions_that_write_to_their_input_harm_nothing():
+def test_params_are_unchanged_by_functions_that_mutate_their_input():
     def f(p):
         p["x"] *= 2
         return sines(p.pop("x"))
@@ -298,7 +298,7 @@ def test_functions_that_write_to_their_input_harm_nothing():
     assert np.array_equal(params["x"], X)
 
 
-def test_unfixed_dropout_is_named():
+def test_nondeterministic_dropout_raises_an_error():
     rng = np.random.default_rng(0)
     with pytest.raises(ValueError, match="not deterministic.*dropout"):
         check_x(lambda x: sines(x * (rng.random(x.shape) > 0.1)), np.cos(X))
@@ -319,7 +319,7 @@ def test_unfixed_dropout_is_named():
         ((lambda p: np.nan, {"x": X}, {"x": X}), ValueError, "returned nan"),
     ],
 )
-def test_bad_input_is_named(arguments, error, message):
+def test_invalid_input_raises_a_clear_error(arguments, error, message):
     with pytest.raises(error, match=message):
         check(*arguments)
 

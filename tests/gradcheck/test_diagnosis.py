@@ -1,4 +1,4 @@
-"""Slips planted in whole models: each is caught, gets its own diagnosis, and gets no other's."""
+"""Bugs injected into whole models: each is caught, gets its own diagnosis, and gets no other's."""
 
 import inspect
 from types import SimpleNamespace
@@ -11,7 +11,7 @@ from handfm.reference import afm, dense_gradients, ffm, fm, pad
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-# A field-weighted FM under a ReLU layer. It starts at zero, where every slip would hide.
+# A field-weighted FM under a ReLU layer. It is initialized to zero, where every bug would hide.
 OWN = """
 import numpy as np
 PER_FEATURE = ("table",)
@@ -48,7 +48,7 @@ BY_POSITION = "d_R, tuple(0 * pairs[0] + np.minimum(np.indices(above.shape), 2)[
 MARKS = ("np.add.at", "Jacobian", "factor x", "transpose")
 
 
-def planted(name, *edits):
+def mutated(name, *edits):
     source = SOURCES[name]
     for old, new in edits:
         assert source.count(old) == 1, old
@@ -58,8 +58,8 @@ def planted(name, *edits):
     return SimpleNamespace(**namespace)
 
 
-def named(report):
-    """The usual slips that a report singles out. A list of several suspects singles out none."""
+def diagnosed(report):
+    """The usual bugs that a report singles out. A list of several suspects singles out none."""
     marks = [[mark for mark in MARKS if mark in block.cause] for block in report.blocks.values()]
     return {found[0] for found in marks if len(found) == 1}
 
@@ -79,15 +79,15 @@ def check_as_function(model):
     return check(lambda p: d_score @ model.forward(p, batch)[0], gradient, params)
 
 
-@pytest.mark.parametrize("model", [fm, ffm, afm, planted("own")])
-def test_right_models_pass_sharply(model):
+@pytest.mark.parametrize("model", [fm, ffm, afm, mutated("own")])
+def test_correct_models_pass_at_full_precision(model):
     report = check_model(model)
     assert report and not report.notes, report
     assert all(block.complex < 1e-12 and block.measured for block in report.blocks.values())
 
 
 # model, edits, the blocks that are then wrong, words of the cause, and whether `check` finds it too
-SLIPS = {
+BUGS = {
     "no x in FM": (
         "fm",
         [("(d_score[:, None] * batch.x)", "(d_score[:, None] + 0 * batch.x)")],
@@ -155,7 +155,7 @@ SLIPS = {
         "position",
         False,
     ),
-    # Slips that are none of the usual four.
+    # Bugs that are none of the usual four.
     "no ReLU mask": ("own", [(" * (hidden > 0)", "")], "table R M", "", False),
     "no ReLU mask in AFM": ("afm", [(" * (r > 0)", "")], "V W b", "", False),
     "r for its mask": ("afm", [("* (r > 0)", "* r")], "V W b", "", False),
@@ -166,17 +166,17 @@ SLIPS = {
 }
 
 
-@pytest.mark.parametrize("slip", SLIPS)
-def test_a_slip_gets_its_own_diagnosis_and_no_other(slip):
-    name, edits, blocks, words, plain_check_finds_it = SLIPS[slip]
-    model, expected = planted(name, *edits), {words} & set(MARKS)
+@pytest.mark.parametrize("bug", BUGS)
+def test_each_bug_gets_its_own_diagnosis_and_no_other(bug):
+    name, edits, blocks, words, plain_check_finds_it = BUGS[bug]
+    model, expected = mutated(name, *edits), {words} & set(MARKS)
     report = check_model(model)
     assert {n for n, block in report.blocks.items() if not block} == set(blocks.split()), report
-    assert words in str(report) and named(report) == expected, report
+    assert words in str(report) and diagnosed(report) == expected, report
 
     report = check_as_function(model)
-    assert not report and named(report) <= expected, report
-    assert named(report) == expected or not plain_check_finds_it, report
+    assert not report and diagnosed(report) <= expected, report
+    assert diagnosed(report) == expected or not plain_check_finds_it, report
 
 
 IN_FLOAT32 = {
@@ -187,22 +187,22 @@ IN_FLOAT32 = {
 
 
 @pytest.mark.parametrize("where", IN_FLOAT32)
-def test_float32_in_a_model_passes_and_hides_no_slip(where):
+def test_float32_in_a_model_passes_but_hides_no_bug(where):
     name, edit = IN_FLOAT32[where]
-    report = check_model(planted(name, edit))
+    report = check_model(mutated(name, edit))
     assert report and "float32" in str(report), report
-    report = check_model(planted(name, edit, ("d_u * batch.x[:, :, None]", "d_u")))
-    assert not report and named(report) == {"factor x"}, report
+    report = check_model(mutated(name, edit, ("d_u * batch.x[:, :, None]", "d_u")))
+    assert not report and diagnosed(report) == {"factor x"}, report
 
 
-def test_a_forward_pass_that_counts_padding_is_noted():
+def test_unmasked_padding_in_forward_is_reported():
     report = check_model(
-        planted("afm", ("batch.paired[:, a] & batch.paired[:, b]", "logit.real < 1e9"))
+        mutated("afm", ("batch.paired[:, a] & batch.paired[:, b]", "logit.real < 1e9"))
     )
     assert "differently alone and in a batch" in str(report)
 
 
-def test_a_block_that_has_to_be_positive_stays_so():
+def test_random_point_keeps_a_positive_block_positive():
     model = SimpleNamespace(
         start=lambda *_: {"scale": np.ones(6)},
         forward=lambda p, batch: (np.log(p["scale"]).sum() * batch.x.sum(axis=1), None),
@@ -219,6 +219,6 @@ def test_a_block_that_has_to_be_positive_stays_so():
         (("d_u * batch.x[:, :, None]", "d_u * np.nan"), "NaN.*'table'"),
     ],
 )
-def test_a_broken_model_is_an_error_that_names_the_fault(edit, message):
+def test_invalid_model_raises_a_clear_error(edit, message):
     with pytest.raises(ValueError, match=message):
-        check_model(planted("own", edit))
+        check_model(mutated("own", edit))

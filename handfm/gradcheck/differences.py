@@ -1,4 +1,4 @@
-"""Measuring: finite differences that know how far they can be trusted."""
+"""Finite differences with an estimate of their own error, and with the detection of kinks."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,41 +10,41 @@ from handfm.data.rows import Array
 from handfm.gradcheck.inputs import Blocks
 
 EPS = float(np.finfo(np.float64).eps)
-STEPS = 2.0 ** np.arange(-13, -45, -4)  # powers of two, so that adding one seldom rounds
-LONG_STEPS = 2.0 ** np.arange(-5, -17, -2)  # for a function that keeps few digits
-STRAIGHT = 1e-7  # a side that bends less than this, relative to its slope, has no kink
+STEPS = 2.0 ** np.arange(-13, -45, -4)  # powers of two, so that adding a step seldom rounds
+LONG_STEPS = 2.0 ** np.arange(-5, -17, -2)  # for a function that is computed in low precision
+STRAIGHT = 1e-7  # a side that bends less than this, relative to its derivative, has no kink
 
 
-class Slopes(NamedTuple):
-    """What was measured along each entry of a block. All have the block's shape."""
+class Differences(NamedTuple):
+    """The numerical derivatives for each entry of a block. All have the block's shape."""
 
-    left: Array  # the slope on each side; the two are equal except on a kink
+    left: Array  # the one-sided derivatives, which are equal except on a kink
     right: Array
-    doubt: Array  # how far rounding and the size of the step may have moved them
+    uncertainty: Array  # a bound on their rounding error and truncation error
     response: Array  # the largest change of the function, divided by the step
     curvature: Array  # the second derivative times the size of the entry
 
 
-def measure_slopes(f: Callable[[Array], Any], block: Array, coarse: float = 0.0) -> Slopes:
-    """The slope of f(block) along each entry. `coarse` is f's `coarse_rounding`."""
+def differentiate(f: Callable[[Array], Any], block: Array, coarse: float = 0.0) -> Differences:
+    """Differentiate f(block) with respect to each entry. `coarse` is f's `coarse_rounding`."""
 
-    def value(moved: Array) -> float:
+    def value(perturbed: Array) -> float:
         try:
-            return float(f(moved))
-        except (ValueError, ArithmeticError):  # the step left the domain, as of math.log
+            return float(f(perturbed))
+        except (ValueError, ArithmeticError):  # the step left the domain, for example of math.log
             return np.nan
 
     def along(i: int, h: float) -> float:
-        moved = block.copy()
-        moved.flat[i] += h
-        return value(moved)
+        perturbed = block.copy()
+        perturbed.flat[i] += h
+        return value(perturbed)
 
     centre = value(block)
     noise, steps = (coarse, LONG_STEPS) if coarse else (_rounding_noise(value, block), STEPS)
     entries = [
         _measure(partial(along, i), centre, x, noise, steps) for i, x in enumerate(block.flat)
     ]
-    return Slopes(*np.array(entries).T.reshape(len(Slopes._fields), *block.shape))
+    return Differences(*np.array(entries).T.reshape(len(Differences._fields), *block.shape))
 
 
 def largest(values: Any) -> float:
@@ -53,12 +53,12 @@ def largest(values: Any) -> float:
 
 
 def ratio(values: Array, to: Array) -> float:
-    """The multiple of `to` that is nearest to `values`."""
+    """The least-squares factor c for which c × `to` is nearest to `values`."""
     return float(np.sum(values * to) / np.sum(to**2))
 
 
 def random_direction(rng: np.random.Generator, block: Array) -> Array:
-    """A move of each entry, up or down, by about its own size."""
+    """A random perturbation of each entry, up or down, by about the entry's own size."""
     size = np.where(block == 0, largest(block) or 1, block)
     return size * rng.uniform(0.5, 1, block.shape) * rng.choice([-1, 1], block.shape)
 
@@ -66,40 +66,40 @@ def random_direction(rng: np.random.Generator, block: Array) -> Array:
 def coarse_rounding(f: Callable[[dict[str, Array]], Any], point: Blocks) -> float:
     """The rounding error in f's result if that is far above float64's, and otherwise 0.
 
-    One float32 step inside f turns its graph into a fine staircase, whatever type it returns.
-    So walk a short way, and see how far f strays from a smooth curve. A kink looks the same,
-    but is not met on each of three walks.
+    One float32 operation inside f makes f a fine step function, whatever type it returns. So this
+    evaluates f along a short line, and measures the residual from a cubic fit. A kink also leaves
+    a residual, but it is unlikely to lie on all three of the lines that are tried.
     """
     rng = np.random.default_rng(0)
     direction = {name: random_direction(rng, block) for name, block in point.items()}
     t = np.sort(rng.random((12, 1)), axis=0)
-    distances = 1e-2 * np.arange(3) + 1e-4 * t  # (12, walks)
+    distances = 1e-2 * np.arange(3) + 1e-4 * t  # (12, lines)
     try:
         results = [
             f({name: np.array(block + d * direction[name]) for name, block in point.items()})
             for d in distances.flat
         ]
-        values = np.array(results, np.float64).reshape(*distances.shape, -1)  # (12, walks, outputs)
-    except Exception:  # f ran at the point itself, so a walk left its domain
+        values = np.array(results, np.float64).reshape(*distances.shape, -1)  # (12, lines, outputs)
+    except Exception:  # f ran at the point itself, so a line must have left its domain
         return 0.0
     if not np.isfinite(values).all():
         return 0.0
-    # A loss that is rounded at the end may stay on one stair for a whole walk.
+    # A loss that is rounded at the end may be constant along a whole line.
     is_one_loss = values.shape[2] == 1 and 0 < np.ptp(values) < largest(values) / 2
     for dtype in (np.float16, np.float32):
         if is_one_loss and np.all(values == values.astype(dtype)):
             return float(np.finfo(dtype).eps) * largest(values) / 2
     rise, cubic = (values - values[0]).reshape(len(t), -1), np.vander(t[:, 0], 4)
-    stray = np.abs(rise - cubic @ np.linalg.lstsq(cubic, rise, rcond=None)[0]).reshape(values.shape)
-    by_walk = stray.max(axis=(0, 2), initial=0)
+    fitted = cubic @ np.linalg.lstsq(cubic, rise, rcond=None)[0]
+    by_line = np.abs(rise - fitted).reshape(values.shape).max(axis=(0, 2), initial=0)
     size = max(largest(values), largest(values - values[0, 0]) / distances.max())
-    return float(np.median(by_walk)) if 1e-11 * size < by_walk.min() < 1e-3 * size else 0.0
+    return float(np.median(by_line)) if 1e-11 * size < by_line.min() < 1e-3 * size else 0.0
 
 
 def _rounding_noise(f: Callable[[Array], float], block: Array) -> float:
-    """How far f strays from a smooth curve over a very short distance.
+    """Estimate f's rounding error as its residual from a cubic over a very short distance.
 
-    EPS × |f| is too little when f is a small difference of large terms.
+    EPS × |f| would underestimate it when f is a small difference of large terms.
     """
     rng = np.random.default_rng(0)
     direction = random_direction(rng, block)
@@ -109,7 +109,7 @@ def _rounding_noise(f: Callable[[Array], float], block: Array) -> float:
         values -= values[0]
         if not np.isfinite(values).all():
             return 0.0
-        if len(set(values)) > len(t) // 2:  # far enough for f to notice
+        if len(set(values)) > len(t) // 2:  # the distance is long enough to change f
             break
     return float(np.max(np.abs(values - np.polyval(np.polyfit(t, values, 3), t))))
 
@@ -117,9 +117,9 @@ def _rounding_noise(f: Callable[[Array], float], block: Array) -> float:
 def _measure(
     f: Callable[[float], float], centre: float, x: float, noise: float, steps: Array
 ) -> tuple[float, ...]:
-    """One entry's `Slopes`, from three steps to each side, shortened until no kink is in them."""
+    """Differentiate one entry by three steps each way, shortened until they span no kink."""
     size = 2.0 ** np.floor(np.log2(max(abs(x), 1)))
-    one_sided = []  # (doubt, slope) from a straight side, while the other has a kink in it
+    one_sided = []  # (uncertainty, derivative) from a straight side, if the other has a kink
     on_kink: tuple[float, ...] = ()
     response = 0.0
     for h in size * steps:
@@ -128,16 +128,16 @@ def _measure(
         response = response or reach
         rounding = 8 * (max(noise, EPS * abs(centre)) / h + EPS * reach)
 
-        # The cubic through the centre and one side's three points: its slope, and its bend.
+        # Fit a cubic to the centre and each side's three points, for its derivative and its bend.
         sides = rise @ [3, -3 / 2, 1 / 3] * [-1, 1]
         bend = np.abs(rise @ [3, -3, 1])
         straight = bend <= 4 * rounding + STRAIGHT * reach
         gap = abs(sides[1] - sides[0])
-        # Central differences over h and 2h, mixed so that their h² errors cancel.
+        # Richardson extrapolation: combining the steps h and 2h cancels the h² error.
         central = (rise[1] - rise[0]) @ [2 / 3, -1 / 12, 0]
 
-        # Two straight sides that differ mean a kink right here. A nearby kink can look the same
-        # at one unlucky step, so it takes two.
+        # Two straight sides that differ indicate a kink at this point. A nearby kink can look the
+        # same at one step size, so this must be seen at two.
         if straight.all() and gap > 8 * rounding + 10 * STRAIGHT * reach:
             if on_kink:
                 return on_kink
@@ -145,10 +145,10 @@ def _measure(
             continue
         one_sided += [(4 * rounding + bend[s], sides[s]) for s in np.flatnonzero(straight)]
         if straight.all():
-            doubt = rounding + gap + 1e-3 * bend.max()
+            uncertainty = rounding + gap + 1e-3 * bend.max()
             curvature = max(abs(rise[0, 0] + rise[1, 0]) - rounding, 0) / h * abs(x)
-            if doubt <= min(one_sided)[0] or h == size * steps[0]:
-                return central, central, doubt, response, curvature
+            if uncertainty <= min(one_sided)[0] or h == size * steps[0]:
+                return central, central, uncertainty, response, curvature
             break
-    doubt, slope = min(one_sided, default=(rounding + gap + bend.max(), central))
-    return slope, slope, doubt, response, 0.0
+    uncertainty, derivative = min(one_sided, default=(rounding + gap + bend.max(), central))
+    return derivative, derivative, uncertainty, response, 0.0
