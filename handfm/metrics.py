@@ -3,8 +3,8 @@
 Labels may be any two values, and the larger is the positive one. Every metric of predictions
 takes a weight for each row, and a weight of 2 counts as that row twice.
 
-The metrics of recommendations take two lists with an entry for each user: `relevant`, the items
-that the user went on to take, and `recommended`, their list with the best first. A *hit* is a
+The ranking metrics take two lists with an entry for each user: `relevant`, the items that the
+user later interacted with, and `recommended`, their list with the best first. A *hit* is a
 relevant item among the first n. The result is a mean over the users who have a relevant item.
 """
 
@@ -30,7 +30,7 @@ def log_loss(
     """The mean of -log(the probability given to the true label). Lower is better.
 
     `probability` is that of the positive label, or the (n, 2) result of `predict_proba`. It is
-    kept one rounding error away from 0 and 1, so a sure mistake costs much but not infinity.
+    clipped to [eps, 1 - eps], so the loss of a confident mistake is large but finite.
     """
     positive = _is_positive(y_true)
     given = np.asanyarray(probability)
@@ -50,7 +50,7 @@ def log_loss(
 
 
 def auc(y_true: ArrayLike, score: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-    """The chance that a positive row outscores a negative one, a tie counting half.
+    """The probability that a positive row scores above a negative one. A tie counts as half.
 
     This is the area under the ROC curve. Only the order of `score` matters, so it may be raw
     scores, probabilities, or the (n, 2) result of `predict_proba`.
@@ -72,12 +72,12 @@ def auc(y_true: ArrayLike, score: ArrayLike, sample_weight: ArrayLike | None = N
             "AUC needs both classes, but y_true has only one class among the rows that have "
             "weight. Use more rows, or log_loss."
         )
-    beaten = (np.cumsum(negatives) - 0.5 * negatives) / negatives.sum()
-    return min(float(np.average(beaten, weights=positives)), 1.0)  # the sums may round past 1
+    share_below = (np.cumsum(negatives) - 0.5 * negatives) / negatives.sum()
+    return min(float(np.average(share_below, weights=positives)), 1.0)  # it may round above 1
 
 
 def accuracy(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-    """The share of rows whose predicted label is the true one."""
+    """The fraction of rows whose predicted label is the true one."""
     truth = _labels(y_true, "y_true")
     predicted = _labels(y_pred, "y_pred", len(truth))
     if _kind(truth) != _kind(predicted):
@@ -89,7 +89,7 @@ def accuracy(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | No
 
 
 def rmse(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-    """The root of the mean squared error, in the units of y."""
+    """The root mean squared error, in the units of y."""
     error = _absolute_errors(y_true, y_pred)
     unit = float(error.max()) or 1.0  # squaring a huge error would overflow
     return unit * _mean((error / unit) ** 2, sample_weight) ** 0.5
@@ -103,26 +103,26 @@ def mae(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = 
 def ndcg_at(
     relevant: Sequence[Collection[Any]], recommended: Sequence[Iterable[Any]], n: int = 10
 ) -> float:
-    """A hit at rank r gains 1 / log2(r + 1). Their sum, over that of the best possible n items."""
+    """Normalized discounted cumulative gain: Σ 1 / log2(rank + 1) over hits, over its maximum."""
     return _of_hits(*_hits(relevant, recommended, n), n)["ndcg"]
 
 
 def recall_at(
     relevant: Sequence[Collection[Any]], recommended: Sequence[Iterable[Any]], n: int = 10
 ) -> float:
-    """The number of hits, over the number of relevant items."""
+    """The number of hits divided by the number of relevant items."""
     return _of_hits(*_hits(relevant, recommended, n), n)["recall"]
 
 
 def precision_at(
     relevant: Sequence[Collection[Any]], recommended: Sequence[Iterable[Any]], n: int = 10
 ) -> float:
-    """The number of hits, over n. A list that is shorter than n is still divided by n."""
+    """The number of hits divided by n, even for a list that is shorter than n."""
     return _of_hits(*_hits(relevant, recommended, n), n)["precision"]
 
 
 def coverage(recommended: Sequence[Iterable[Any]], n_items: int) -> float:
-    """The share of a catalogue of `n_items` that is on at least one list."""
+    """The fraction of a catalogue of `n_items` that appears in at least one list."""
     shown = {item for items in recommended for item in _items(items)}
     if n_items < max(len(shown), 1):
         raise ValueError(f"n_items is {n_items}, but the lists hold {len(shown)} different items.")
@@ -130,7 +130,7 @@ def coverage(recommended: Sequence[Iterable[Any]], n_items: int) -> float:
 
 
 def _hits(relevant: Sequence[Any], recommended: Sequence[Any], n: int) -> tuple[Array, Array]:
-    """Whether each place of each list is a hit, and how many items are relevant to each user."""
+    """Return whether each rank of each list is a hit, and each user's number of relevant items."""
     if not isinstance(n, Integral) or n < 1:
         raise ValueError(f"n must be a whole number from 1, got {n!r}.")
     if len(relevant) != len(recommended):
@@ -155,7 +155,7 @@ def _items(items: Any) -> Iterable[Any]:
 
 
 def _of_hits(hit: Array, n_relevant: Array, n: int) -> dict[str, float]:
-    """hit: (users, at most n). n_relevant: (users,)."""
+    """Compute NDCG, recall and precision. hit: (users, at most n). n_relevant: (users,)."""
     if not n_relevant.any():
         raise ValueError("No user has a relevant item, so there is nothing to measure.")
     hit, n_relevant = hit[n_relevant > 0], n_relevant[n_relevant > 0]

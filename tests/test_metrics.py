@@ -33,7 +33,7 @@ def test_equals_scikit_learn_on_200_000_rows(metric, weighted, decimals):
     assert metric(y, guess, weight) == pytest.approx(expected, rel=1e-11)
 
 
-def test_numbers_worked_on_paper():
+def test_metrics_match_a_worked_example():
     assert auc(Y, P) == pytest.approx(4.5 / 6)
     assert log_loss(Y, P) == pytest.approx(-np.log(0.9 * 0.8 * 0.4 * 0.6 * 0.3) / 5)
     assert accuracy(Y, P > 0.5) == pytest.approx(3 / 5)
@@ -60,7 +60,7 @@ def test_one_class_has_a_log_loss_but_no_auc(label):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_sure_mistake_is_finite(dtype):
+def test_log_loss_of_a_confident_mistake_is_finite(dtype):
     p = np.array([1, 0], dtype)
     assert log_loss([0, 1], p) == pytest.approx(sk.log_loss([0, 1], p))
 
@@ -90,7 +90,7 @@ def test_extreme_sizes_do_not_overflow():
         ((Y, Y, 0 * Y), "zero in every row"),
     ],
 )
-def test_bad_input_is_named(metric, arguments, message):
+def test_invalid_input_raises_a_clear_error(metric, arguments, message):
     with pytest.raises(ValueError, match=message):
         metric(*arguments)
 
@@ -109,7 +109,7 @@ def test_bad_input_is_named(metric, arguments, message):
         (accuracy, (["0", "1"], [0, 1]), "text"),
     ],
 )
-def test_the_wrong_kind_of_value_is_named(metric, arguments, message):
+def test_wrong_kind_of_value_raises_a_clear_error(metric, arguments, message):
     with pytest.raises(ValueError, match=message):
         metric(*arguments)
 

@@ -85,7 +85,7 @@ def test_bars_by_column_are_the_totals_and_the_importance():
     assert list(bars(plots.column_importance(why, 2)).items()) == ranked[:2]
 
 
-def test_an_effect_is_drawn_as_its_values_suit():
+def test_column_effect_chooses_the_plot_by_column_type():
     X = table() | {"film": list("wwwxxy") * 4, "hour": [9, 10, 11, None] * 6}
     X["price"] = [1.5, None, 40.0] * 8
     encoder = Encoder({"hour": "categorical", "price": "scaled"}, min_count=1)
@@ -109,7 +109,7 @@ def test_an_effect_is_drawn_as_its_values_suit():
     assert texts(ax)
 
 
-def test_attention_stands_beside_its_own_pair():
+def test_attention_weights_are_aligned_with_their_pairs():
     model = fitted()
     model.attention_h_ = model.attention_h_ * 20
     why = model.explain(table())
@@ -123,7 +123,7 @@ def test_attention_stands_beside_its_own_pair():
     assert not plots.row_contributions(fitted(FMRegressor).explain(table())).child_axes
 
 
-def test_a_map_of_two_factors_keeps_their_distances():
+def test_embedding_map_of_two_factors_preserves_distances():
     model = fitted(FFMRegressor, n_factors=2, early_stopping=False)
     names = list(model.encoder_.get_feature_names_out())
     vectors = model.factors_[[names.index(f"film={film}") for film in "wxyz"], 2]
@@ -149,7 +149,7 @@ def has_font(name):
 @pytest.mark.parametrize(
     "name", ["$a^$ \\frac{", "_private", "Жанр", "映画", "long name " * 7 + "end"]
 )
-def test_names_stay_text_and_inside_the_figure(name):
+def test_labels_are_literal_and_inside_the_figure(name):
     if not has_font(name):
         pytest.skip("no font has these letters")
     X = table(name, name + "2")
@@ -160,7 +160,7 @@ def test_names_stay_text_and_inside_the_figure(name):
         assert len(showing) >= 2 and not any(text.get_parse_math() for text in showing)
 
 
-def test_an_endless_name_keeps_both_ends():
+def test_very_long_label_is_shortened_in_the_middle():
     X = table("start" + "W" * 5000 + "end")
     why = fitted(X=X).explain(X)
     for ax in (plots.field_pairs(why), plots.row_contributions(why), plots.column_importance(why)):
@@ -211,7 +211,7 @@ def test_given_axes_are_used():
         (lambda model: plots.gradcheck_errors([1]), "error_curves"),
     ],
 )
-def test_bad_input_is_named_and_leaves_no_figure(draw, message):
+def test_invalid_input_raises_a_clear_error_and_leaves_no_figure(draw, message):
     with pytest.raises((ValueError, TypeError), match=message):
         draw(fitted())
     assert not pyplot.get_fignums()
@@ -227,7 +227,7 @@ def test_without_matplotlib_the_error_names_the_extra():
 
 
 @pytest.mark.parametrize("draw", [diagrams.fm, diagrams.ffm, diagrams.afm])
-def test_no_words_of_a_diagram_overlap(draw):
+def test_diagram_labels_do_not_overlap(draw):
     ax = draw(pyplot.subplots(figsize=(7.5, 3.6), layout="constrained")[1])
     boxes = [text.get_window_extent() for text in texts(ax) if text.get_text()]
     assert len(boxes) > 15

@@ -1,4 +1,4 @@
-"""Pictures of training, of what a model learnt, and of gradient checks.
+"""Plots of training, of what a model learnt, and of gradient checks.
 
 Each function draws on `ax`, or on a new pyplot figure, and returns the Axes. They need
 matplotlib, which `handfm[plot]` installs.

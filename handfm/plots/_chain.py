@@ -1,4 +1,4 @@
-"""The chain of a Gibbs sampler."""
+"""The trace plot of a Gibbs sampler."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def chain(model: Any, *, ax: Axes | None = None) -> Axes:
     """The training error of each sweep's draw, with a dot on those that the model keeps.
 
-    The chain has settled once the line is level. If most dots come before that, raise `max_epochs`.
+    The burn-in is over once the line is level. If most dots come before that, raise `max_epochs`.
     With an `eval_set`, a second line shows the error of the kept draws together.
     """
     if not isinstance(model, Estimator):
@@ -25,7 +25,7 @@ def chain(model: Any, *, ax: Axes | None = None) -> Axes:
     training.set(marker="", linewidth=1, label="each draw, on the training rows")
     for line in validation:
         line.set(marker="", label="the kept draws together, on the validation rows")
-    # A chain that was begun on these rows may have come after sweeps over others.
+    # The chain on these rows may have been preceded by sweeps over other rows.
     kept = [draw.sweep - draws[-1].sweep - 1 for draw in draws if draw.sweep]
     sweeps, errors = (values[kept] for values in training.get_data(orig=False))  # type: ignore[index]
     ax.plot(sweeps, errors, ".", color=training.get_color(), label=f"{len(kept):,} kept draws")

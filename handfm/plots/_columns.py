@@ -1,4 +1,4 @@
-"""Pictures of what each column does."""
+"""Plots of the importance and the effect of each column."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from handfm.estimators.effects import Levels, Table
 from handfm.estimators.explaining import Explanation, checked_count
 from handfm.plots._drawing import (
     GREY,
-    LOWERS,
-    RAISES,
+    NEGATIVE,
+    POSITIVE,
     as_text,
-    named_bars,
+    bar_chart,
     new_axes,
-    slanted,
+    rotated,
     text_height,
     text_width,
     wrapped,
@@ -28,14 +28,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _EFFECT = "effect on the score"
-_TICKS = 24  # the most names along an axis whose values have an order
+_MAX_TICKS = 24  # on an axis whose values have an order
 
 
 def column_importance(explanation: Explanation, n: int = 20, *, ax: Axes | None = None) -> Axes:
-    """The `n` first of `explanation.column_importance()`, as bars."""
+    """A bar chart of the top `n` columns of `explanation.column_importance()`."""
     n, table = checked_count(n, 1), checked(explanation).column_importance()
     names, values = table["column"], table["importance"][:n]
-    ax, bars = named_bars(ax, list(map(wrapped, names[:n])), values, color=LOWERS)
+    ax, bars = bar_chart(ax, list(map(wrapped, names[:n])), values, color=NEGATIVE)
     ax.bar_label(bars, [f"{value:.3g}" for value in values], padding=3, size=8)
     ax.set_xlim(0, 1.15 * values[0] or 1)
     ax.set_xlabel("standard deviation of the column's totals")
@@ -54,8 +54,8 @@ def column_effect(
 ) -> Axes:
     """`explanation.column_effect(column, other)`: a curve, bars or, for two columns, a heat map.
 
-    Values that have an order are all drawn. Of others, the `n` most frequent are. Bands and
-    whiskers are one standard deviation: how much the effect depends on the rest of the row.
+    Ordered values are all drawn. Otherwise, the `n` most frequent are. Bands and error bars
+    show one standard deviation, which is how much the effect depends on the rest of the row.
     """
     n = checked_count(n, 1)
     levels, places, table = checked(explanation)._effect(column, other)
@@ -70,16 +70,16 @@ def _curve(ax: Axes | None, levels: Levels, table: Table) -> Axes:
     is_amount = levels.values.dtype.kind == "f"
     x = levels.values[:end] if is_amount else np.arange(end)
     ax = new_axes(ax, 7, 4)
-    ax.plot(x, effect, color=LOWERS, marker="." if end <= 60 else "", linewidth=1.2)
-    ax.fill_between(x, effect - std, effect + std, color=LOWERS, alpha=0.2, linewidth=0)
+    ax.plot(x, effect, color=NEGATIVE, marker="." if end <= 60 else "", linewidth=1.2)
+    ax.fill_between(x, effect - std, effect + std, color=NEGATIVE, alpha=0.2, linewidth=0)
     for place, dashes in zip(range(end, len(labels)), ("--", ":"), strict=False):
-        ax.axhline(table["effect"][place], color=RAISES, linestyle=dashes, label=labels[place])
+        ax.axhline(table["effect"][place], color=POSITIVE, linestyle=dashes, label=labels[place])
     if end < len(labels):  # <other> and <missing> have no place on the axis
         ax.legend()
     ax.axhline(0, color=GREY, linewidth=0.8)
     if not is_amount:
-        _name_axis(ax.xaxis, labels[:end], _TICKS)
-    _title_axis(ax.xaxis, levels)
+        _set_tick_labels(ax.xaxis, labels[:end], _MAX_TICKS)
+    _set_axis_label(ax.xaxis, levels)
     ax.set_ylabel(_EFFECT)
     return ax
 
@@ -87,13 +87,13 @@ def _curve(ax: Axes | None, levels: Levels, table: Table) -> Axes:
 def _bars(ax: Axes | None, levels: Levels, table: Table, n: int) -> Axes:
     shown = _shown(levels, n)
     shown = shown[np.argsort(-table["effect"][shown], kind="stable")]
-    whiskers = {"xerr": table["std"][shown], "error_kw": {"ecolor": "black", "elinewidth": 0.7}}
-    ax, _ = named_bars(ax, _labels(levels.values[shown]), table["effect"][shown], **whiskers)
+    error_bars = {"xerr": table["std"][shown], "error_kw": {"ecolor": "black", "elinewidth": 0.7}}
+    ax, _ = bar_chart(ax, _labels(levels.values[shown]), table["effect"][shown], **error_bars)
     ax.axvline(0, color=GREY, linewidth=0.8)
     right = ax.secondary_yaxis("right")
     right.set_ticks(range(len(shown)), [f"{count:,}" for count in table["rows"][shown]])
     right.set_ylabel("rows")
-    _title_axis(ax.yaxis, levels, len(shown))
+    _set_axis_label(ax.yaxis, levels, len(shown))
     ax.set_xlabel(_EFFECT)
     return ax
 
@@ -109,7 +109,7 @@ def _heat_map(
     grid = np.append(np.nan, effect)[lines[up][:, across].toarray()]  # NaN where no row has both
 
     labels = [_labels(own.values[some]) for own, some in zip(levels, shown, strict=True)]
-    ticks = [_TICKS if own.n_ordered else len(own.values) for own in levels]
+    ticks = [_MAX_TICKS if own.n_ordered else len(own.values) for own in levels]
     sides = [
         min(len(names), most) * 0.75 * text_height(names)
         for names, most in zip(labels, ticks, strict=True)
@@ -122,14 +122,14 @@ def _heat_map(
     )
     ax.set_facecolor("#bbbbbb")
     for axis, own, names, most in zip((ax.xaxis, ax.yaxis), levels, labels, ticks, strict=True):
-        _name_axis(axis, names, most)
-        _title_axis(axis, own, len(names))
+        _set_tick_labels(axis, names, most)
+        _set_axis_label(axis, own, len(names))
     ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.03, 1)), label=_EFFECT)
     return ax
 
 
 def _shown(levels: Levels, n: int) -> Array:
-    """The places of the levels to draw."""
+    """The indices of the levels to draw."""
     if levels.n_ordered:
         return np.arange(len(levels.values))
     return np.sort(np.argsort(-np.bincount(levels.level), kind="stable")[:n])
@@ -141,15 +141,15 @@ def _labels(values: Array) -> list[str]:
     return list(map(wrapped, values))
 
 
-def _name_axis(axis: Any, labels: list[str], most: int) -> None:
+def _set_tick_labels(axis: Any, labels: list[str], most: int) -> None:
     places = range(0, len(labels), math.ceil(len(labels) / most))
     labels = [labels[place] for place in places]
     is_crowded = axis.axis_name == "x" and len(labels) * text_width(labels) > 48
-    axis.set_ticks(places, labels, **as_text(labels), **(slanted(labels) if is_crowded else {}))
+    axis.set_ticks(places, labels, **as_text(labels), **(rotated(labels) if is_crowded else {}))
 
 
-def _title_axis(axis: Any, levels: Levels, n_shown: int | None = None) -> None:
+def _set_axis_label(axis: Any, levels: Levels, n_shown: int | None = None) -> None:
     title = wrapped(levels.name)
     if n_shown is not None and n_shown < len(levels.values):
-        title += f"\n(the commonest {n_shown} of {len(levels.values):,})"
+        title += f"\n(the most frequent {n_shown} of {len(levels.values):,})"
     axis.set_label_text(title, **as_text([title]))

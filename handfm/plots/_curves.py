@@ -1,4 +1,4 @@
-"""Curves: of training, and of gradient checks."""
+"""Learning curves, and the error curves of gradient checks."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _METRICS = {"log_loss": "log loss", "rmse": "RMSE", "mae": "MAE", "auc": "AUC"}
 
 
 def learning_curves(model: Any, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """A metric after each epoch, on the training and validation rows.
+    """A metric after each epoch, on the training set and the validation set.
 
     `model` is a fitted model, whose best epoch is then marked, or a `history_`. `metric` is the
     log loss or the RMSE, unless you name another that was recorded.
@@ -60,7 +60,7 @@ def gradcheck_errors(
 ) -> Axes:
     """Error against step size, from `gradcheck.error_curves`.
 
-    A log scale has no place for an error of exactly 0, so that is a triangle on the lower edge.
+    A log scale cannot show an error of exactly 0, so that is a triangle on the lower edge.
     """
     if not isinstance(curves, Mapping) or not all(isinstance(c, Mapping) for c in curves.values()):
         raise TypeError("Expected {method: {step: error}}, as gradcheck.error_curves returns it.")

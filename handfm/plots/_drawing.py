@@ -1,4 +1,4 @@
-"""What all plots share: colours, a figure, and names that stay text."""
+"""Drawing helpers that all plots share: colours, axes, and labels that are shown literally."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from handfm.encoding.values import printable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-RAISES, LOWERS, GREY = "#d55e00", "#0072b2", "#777777"
-LINE, _LONGEST = 30, 90  # characters in one line of a name, and in all of it
+POSITIVE, NEGATIVE, GREY = "#d55e00", "#0072b2", "#777777"
+LINE_LENGTH, _MAX_LENGTH = 30, 90  # the characters in one line of a label, and in all of it
 
 
 def new_axes(ax: Axes | None, width: float = 6.4, height: float = 4) -> Axes:
@@ -28,18 +28,18 @@ def new_axes(ax: Axes | None, width: float = 6.4, height: float = 4) -> Axes:
     return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
 
 
-def named_bars(ax: Axes | None, labels: list[str], values: Any, **style: Any) -> tuple[Axes, Any]:
-    """The Axes, and its bars from the top down, coloured by their sign unless `style` says."""
+def bar_chart(ax: Axes | None, labels: list[str], values: Any, **style: Any) -> tuple[Axes, Any]:
+    """Draw horizontal bars from the top down, coloured by sign unless `style` sets a colour."""
     ax = new_axes(ax, 5 + 0.1 * text_width(labels), 1.2 + len(labels) * text_height(labels))
-    style.setdefault("color", [RAISES if value > 0 else LOWERS for value in values])
+    style.setdefault("color", [POSITIVE if value > 0 else NEGATIVE for value in values])
     bars = ax.barh(range(len(labels)), values, **style)
     ax.set_yticks(range(len(labels)), labels, **as_text(labels))
     ax.set_ylim(len(labels) - 0.4, -0.6)
     return ax, bars
 
 
-def slanted(labels: list[str]) -> dict[str, Any]:
-    """Text properties that keep these names apart under an x axis."""
+def rotated(labels: list[str]) -> dict[str, Any]:
+    """Text properties that rotate the labels of an x axis so that they do not overlap."""
     if text_width(labels) > 12:
         return {"rotation": 90}
     return {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
@@ -53,26 +53,26 @@ def add_legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **place: 
 
 
 def wrapped(name: object) -> str:
-    """A name in short lines. A very long one loses its middle, to leave room for the plot."""
+    """Wrap a name into short lines. The middle of a very long name is replaced by an ellipsis."""
     text = printable(str(name))  # a control character would make an SVG file ill-formed
-    if len(text) > _LONGEST:
-        text = f"{text[: _LONGEST // 2]}…{text[1 - _LONGEST // 2 :]}"
-    return textwrap.fill(text, LINE)
+    if len(text) > _MAX_LENGTH:
+        text = f"{text[: _MAX_LENGTH // 2]}…{text[1 - _MAX_LENGTH // 2 :]}"
+    return textwrap.fill(text, LINE_LENGTH)
 
 
 def text_width(labels: Iterable[str]) -> int:
-    """The longest line, in Latin letters. Those of East Asia are twice as wide."""
+    """The width of the longest line, in Latin letters. An East Asian character counts as two."""
     lines = "\n".join(labels).split("\n")
     return max(len(line) + sum(letter >= "\u2e80" for letter in line) for line in lines)
 
 
 def text_height(labels: Iterable[str]) -> float:
-    """The inches that the tallest label needs."""
+    """The height of the tallest label, in inches."""
     return 0.3 + 0.19 * max(label.count("\n") for label in labels)
 
 
 def as_text(labels: Iterable[str]) -> dict[str, Any]:
-    """Text properties under which `$` is a dollar, and each letter has a font if one is here."""
+    """Text properties that show `$` literally, and add installed fonts for unusual characters."""
     from matplotlib import rcParams
 
     unusual = sorted(letter for letter in set("".join(labels)) if letter > "\u017f")

@@ -1,4 +1,4 @@
-"""A map of the features' vectors."""
+"""A two-dimensional map of the features' embeddings."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def embedding_map(
     n_labels: int = 30,
     ax: Axes | None = None,
 ) -> Axes:
-    """Features as points: their vectors, in the plane in which they vary most.
+    """Plot the features' embeddings on their first two principal components (PCA).
 
     Parameters
     ----------
@@ -42,9 +42,9 @@ def embedding_map(
         A column of the training table, or feature numbers. By default all, coloured by column.
         Untrained features are left out, and so are all but the 5,000 most frequent.
     partner : str or int, optional
-        For FFM, the field whose vectors to show. By default, those for all fields end to end.
+        For FFM, the field whose vectors to show. By default, those of all fields are concatenated.
     n_labels : int
-        The most points to name. Frequent features come first, and crowded ones are passed over.
+        The most points to label. Frequent features come first, and crowded ones are skipped.
     """
     if not isinstance(model, Estimator):
         raise TypeError(f"Expected a fitted handfm model, got {type(model).__name__}.")
@@ -74,7 +74,7 @@ def embedding_map(
     names = [f"x{j}" if all_names is None else str(all_names[j]) for j in chosen]
     if isinstance(features, str):
         names = [name.removeprefix(f"{features}=") for name in names]
-    _name_points(ax, points, names, n_labels)
+    _label_points(ax, points, names, n_labels)
     return ax
 
 
@@ -108,10 +108,10 @@ def _partner_field(model: Estimator, partner: str | int) -> int:
     raise ValueError(f"partner must be from 0 to {n_fields - 1}{named}, got {partner!r}.")
 
 
-def _name_points(ax: Axes, points: Array, names: list[str], most: int) -> None:
-    """Name points in order, each on a side where it covers no other name and no other point."""
+def _label_points(ax: Axes, points: Array, names: list[str], most: int) -> None:
+    """Label points in order, each on a side where it covers no other label and no other point."""
     taken: list[Any] = []
-    middle = np.mean(ax.get_xlim())  # asking for the limits settles them
+    middle = np.mean(ax.get_xlim())  # reading the limits makes matplotlib compute them
     dots = ax.transData.transform(points[: 5 * most])
     for point, name in zip(points, map(wrapped, names[: 5 * most]), strict=False):
         if len(taken) == most:

@@ -1,4 +1,4 @@
-"""Pictures of an explanation's terms."""
+"""Plots of the terms of an explanation."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import numpy as np
 from handfm.estimators.explaining import Explanation, checked_count, largest_terms
 from handfm.plots._drawing import (
     GREY,
-    LINE,
+    LINE_LENGTH,
     as_text,
-    named_bars,
+    bar_chart,
     new_axes,
-    slanted,
+    rotated,
     text_height,
     text_width,
     wrapped,
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def field_pairs(explanation: Explanation, n: int = 20, *, ax: Axes | None = None) -> Axes:
-    """A heat map of `explanation.field_strength()`, for the `n` fields with the strongest pairs."""
+    """A heat map of `explanation.field_strength()`, for the `n` fields that interact most."""
     strength, names = checked(explanation).field_strength(), explanation.field_names
     shown = np.sort(np.argsort(-strength.sum(axis=0), kind="stable")[: checked_count(n, 1)])
     strength, labels = strength[np.ix_(shown, shown)], [wrapped(names[f]) for f in shown]
@@ -32,7 +32,7 @@ def field_pairs(explanation: Explanation, n: int = 20, *, ax: Axes | None = None
     ax = new_axes(ax, side + 1, side)
     image = ax.imshow(strength, cmap="Blues", vmin=0, vmax=strength.max() or 1)
     ax.set_yticks(range(len(shown)), labels, **as_text(labels))
-    ax.set_xticks(range(len(shown)), labels, **as_text(labels), **slanted(labels))
+    ax.set_xticks(range(len(shown)), labels, **as_text(labels), **rotated(labels))
     if len(shown) <= 8:
         for (f, g), value in np.ndenumerate(strength):
             colour = "white" if value > 0.6 * strength.max() else "black"
@@ -55,17 +55,17 @@ def row_contributions(
 ) -> Axes:
     """One row's bias and its `n` largest terms, as bars that add up to its score.
 
-    The smaller terms share one bar. For AFM, each pair's attention stands beside it. With
+    The smaller terms share one bar. For AFM, each pair's attention is shown beside it. With
     `by_column`, the bars are the columns' totals.
     """
     terms = largest_terms(checked(explanation), row, n, by_column)
     names, values, attention = zip(*terms, strict=True)
     labels = [
-        (" × " if sum(map(len, ends)) <= 1.3 * LINE else " ×\n").join(map(wrapped, ends))
+        (" × " if sum(map(len, ends)) <= 1.3 * LINE_LENGTH else " ×\n").join(map(wrapped, ends))
         for ends in names
     ]
 
-    ax, bars = named_bars(ax, labels, values)
+    ax, bars = bar_chart(ax, labels, values)
     ax.bar_label(bars, [f"{value:+.3g}" for value in values], padding=3, size=8)
     ax.axvline(0, color=GREY, linewidth=0.8)
     low, high = min(0, *values), max(0, *values)
