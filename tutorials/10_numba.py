@@ -31,8 +31,7 @@ from handfm.course.lesson import (
     show_figure,
     show_source,
 )
-from handfm.data.layout import aligned_copy, as_lines, fill_padding, side_by_side
-from handfm.kernels import driver
+from handfm.kernels import aligned_copy, as_lines, driver, fill_padding, side_by_side
 from handfm.kernels import ffm as kernel
 from handfm.kernels.primitives import Vectors, prefetch, sqrt, total, zero
 from handfm.reference import ffm, losses, optimizers, pad
