@@ -1,1 +1,1 @@
-"""Private: what the lessons import, and handing out and grading the assignments."""
+"""Private support for the course: helpers for the lessons, and the autograder for assignments."""

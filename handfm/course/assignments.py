@@ -1,4 +1,4 @@
-"""What each assignment in tutorials/assignments asks for: its model, start, marks and hints."""
+"""The model, initialization, marks and hints of each assignment in tutorials/assignments."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from handfm.reference.batch import PER_FEATURE, Arrays, Batch
 
 
 class Block(NamedTuple):
-    """One array of parameters. It starts as normal draws with this mean and deviation."""
+    """An array of parameters, initialized from a normal with this mean and standard deviation."""
 
     axes: str  # a letter for each: D features, F fields, k factors, t hidden units
     mean: float = 0.0
@@ -20,7 +20,7 @@ class Block(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """A model to write. `marks` is in the order of the stages, and adds up to OUT_OF."""
+    """A model to implement. `marks` is in the order of the stages, and sums to OUT_OF."""
 
     forward: Callable[[Arrays, Batch], tuple[Array, Arrays]]
     backward: Callable[[Arrays, Batch, Arrays, Array], Arrays]
@@ -43,10 +43,10 @@ LINEAR_HINTS = {
 
 
 def _fwfm_forward(params: Arrays, batch: Batch) -> tuple[Array, Arrays]:
-    """The field-weighted FM by way of FFM, which leaves its own forward pass to the student."""
+    """Compute the field-weighted FM through FFM, so that its forward pass is not given away."""
     params, batch = _feature_for_each_entry(params, batch)
-    # With the root of a pair's weight at each end, FFM's product has the weight once. A real
-    # root of a negative weight does not exist, so take the weight as a difference of two squares.
+    # If both vectors carry the square root of a pair's weight, FFM's product has that weight. A
+    # negative weight has no real root, so the weight is written as a difference of two squares.
     weight = (params["R"] + params["R"].T)[batch.f.ravel(), :, None] / 2  # (entries, F, 1)
     plus, minus = (
         ffm.forward(params | {"V": params["V"][:, None] * (weight + sign) / 2}, batch)[0]
@@ -56,14 +56,14 @@ def _fwfm_forward(params: Arrays, batch: Batch) -> tuple[Array, Arrays]:
 
 
 def _fwfm_backward(params: Arrays, batch: Batch, cache: Arrays, d_score: Array) -> Arrays:
-    """Its gradients are measured, so that the package holds no derivation to copy."""
+    """Differentiate numerically, so that the package contains no derivation to copy."""
     params, apart = _feature_for_each_entry(params, batch)
-    slopes = gradcheck.complex_step(lambda at: d_score @ _fwfm_forward(at, apart)[0], params)
-    return slopes | {name: slopes[name][apart.j] for name in PER_FEATURE}
+    gradients = gradcheck.complex_step(lambda at: d_score @ _fwfm_forward(at, apart)[0], params)
+    return gradients | {name: gradients[name][apart.j] for name in PER_FEATURE}
 
 
 def _feature_for_each_entry(params: Arrays, batch: Batch) -> tuple[Arrays, Batch]:
-    """The same model and rows, with no feature shared by two entries."""
+    """Return an equivalent model and batch in which no two entries share a feature."""
     copies = {name: params[name][batch.j.ravel()] for name in PER_FEATURE}
     return params | copies, batch._replace(j=np.arange(batch.j.size).reshape(batch.j.shape))
 
@@ -115,11 +115,11 @@ ASSIGNMENTS = {
         LINEAR_HINTS | {
             "score": "The attention must add up to 1 over the real pairs of each row (lesson 8).",
             "p": "What is p multiplied by in each row (AFM.9)?",
-            "h": "The road to h goes through the softmax, where one logit moves every pair's "
+            "h": "The path to h goes through the softmax, where one logit moves every pair's "
             "attention. Does each row's d_logit add up to 0 (AFM.11 to AFM.13)?",
             "b": "Get h right first. Then, what does a unit that is off pass back (AFM.14)?",
             "W": "Get b right first. Then write out one number of z, and find W in it (AFM.16).",
-            "V": "There are two roads from e to the score, and each entry is in several pairs, "
+            "V": "There are two paths from e to the score, and each entry is in several pairs, "
             f"at either end (AFM.17 to AFM.19). {ADD_AT}",
         },
     ),

@@ -1,4 +1,4 @@
-"""Random inputs for an assignment's functions, and the search for the smallest that fails."""
+"""Property-based testing of an assignment: random inputs, and shrinking of one that fails."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,10 +9,10 @@ from handfm.course.assignments import Assignment
 from handfm.data.rows import Array
 from handfm.reference.batch import Arrays, Batch
 
-DRAWS = 20  # inputs that a stage must pass
-TRIES = 12  # draws of a smaller kind of input, before we believe that it passes
+N_CASES = 20  # the number of random inputs that a stage must pass
+SHRINK_TRIES = 12  # a simpler kind of input counts as passing after this many draws
 
-# What can make an input hard, and what to say if a function fails only with it.
+# The properties that can make an input hard, each with the hint for code that fails only on it.
 TRAITS = {
     "d_score": "d_score is 1. The chain rule starts from each row's d_score.",
     "negative": "no value is negative.",
@@ -22,7 +22,7 @@ TRAITS = {
     "fields": "entry a is in field a. A field may hold several entries, or none, in any order.",
 }
 ONE_ROW = "there is one row, so look at the batch's axis. What do rows share, and what not?"
-Kind = dict[str, int]  # the sizes B, n, k and t, and 1 or 0 for each trait
+Spec = dict[str, int]  # the sizes B, n, k and t, and 1 or 0 for each trait
 
 
 class Case(NamedTuple):
@@ -34,81 +34,81 @@ class Case(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """A case, what went wrong on it, and what its traits say of the cause."""
+    """A failing case, its error message, and the hints that its traits suggest."""
 
     case: Case
-    fault: str
+    message: str
     causes: list[str]
 
 
-def draw(assignment: Assignment, rng: np.random.Generator, kind: Kind, tidy: bool = False) -> Case:
-    """A random case. A tidy one has numbers with one decimal, to follow on paper."""
+def draw(assignment: Assignment, rng: np.random.Generator, spec: Spec, tidy: bool = False) -> Case:
+    """Draw a random case. `tidy` rounds to one decimal, so that it can be worked on paper."""
 
-    def numbers(*shape: int) -> Array:  # never near 0, where a missing term would hide
+    def numbers(*shape: int) -> Array:  # never near 0, which would hide a missing term
         drawn = rng.uniform(0.2, 1.5, shape) * rng.choice([-1, 1], shape)
         return np.array(np.round(drawn, 1) if tidy else drawn)
 
-    B, n = kind["B"], kind["n"]
-    D, F = n + 1, kind.get("F", int(rng.integers(2, 5))) if kind["fields"] else n
+    B, n = spec["B"], spec["n"]
+    D, F = n + 1, spec.get("F", int(rng.integers(2, 5))) if spec["fields"] else n
     j = rng.permuted(np.tile(np.arange(D), (B, 1)), axis=1)[:, :n]
-    if kind["repeats"]:
+    if spec["repeats"]:
         j[:, rng.integers(n)] = j[:, 0]
-    f = rng.integers(F, size=(B, n)) if kind["fields"] else np.tile(np.arange(n), (B, 1))
+    f = rng.integers(F, size=(B, n)) if spec["fields"] else np.tile(np.arange(n), (B, 1))
     x = numbers(B, n)
-    x = x if kind["values"] else np.sign(x)
-    x = x if kind["negative"] else np.abs(x)
-    is_entry = np.arange(n) < (rng.integers(n + 1, size=(B, 1)) if kind["padded"] else [[n]] * B)
+    x = x if spec["values"] else np.sign(x)
+    x = x if spec["negative"] else np.abs(x)
+    is_entry = np.arange(n) < (rng.integers(n + 1, size=(B, 1)) if spec["padded"] else [[n]] * B)
     batch = Batch(j * is_entry, f * is_entry, np.where(is_entry, x, 0), is_entry)
 
-    shapes = assignment.shapes(D=D, F=F, k=kind["k"], t=kind["t"])
+    shapes = assignment.shapes(D=D, F=F, k=spec["k"], t=spec["t"])
     params = {name: numbers(*shape) for name, shape in shapes.items()}
-    return Case(params, batch, numbers(B) if kind["d_score"] else np.ones(B))
+    return Case(params, batch, numbers(B) if spec["d_score"] else np.ones(B))
 
 
-def hardest(B: int, n: int, k: int, t: int, **others: int) -> Kind:
-    """A kind with every trait, but for those that are turned off."""
+def hardest(B: int, n: int, k: int, t: int, **others: int) -> Spec:
+    """Specify a case with these sizes and every trait that `others` does not turn off."""
     return {"B": B, "n": n, "k": k, "t": t} | dict.fromkeys(TRAITS, 1) | others
 
 
 def smallest_failure(
     assignment: Assignment,
     rng: np.random.Generator,
-    fault_in: Callable[[Case], str | None],
+    error_in: Callable[[Case], str | None],
     fewest_entries: int = 2,
     **fixed: int,
 ) -> Failure | None:
-    """Try fresh cases. If one fails, make it as small and as plain as will still fail."""
+    """Try random cases. If one fails, shrink it to the smallest and simplest that still fails."""
     least = {"B": 1, "n": fewest_entries, "k": 1, "t": 1} | dict.fromkeys(TRAITS, 0) | fixed
 
-    def first_failure(kind: Kind, tries: int, tidy: bool) -> tuple[Case, str] | None:
+    def first_failure(spec: Spec, tries: int, tidy: bool) -> tuple[Case, str] | None:
         for _ in range(tries):
-            case = draw(assignment, rng, kind, tidy)
-            if fault := fault_in(case):
-                return case, fault
+            case = draw(assignment, rng, spec, tidy)
+            if message := error_in(case):
+                return case, message
         return None
 
-    for number in range(DRAWS):
+    for number in range(N_CASES):
         k, t = rng.integers(1, 5, 2).tolist()
-        kind = hardest(6 - number % 6, fewest_entries + 4 - number % 5, k, t) | fixed
-        kind["padded"] *= number % 4 > 0  # full rows have the most pairs
-        # Only untidy numbers decide the marks: tidy ones can land just on ReLU's kink.
-        if found := first_failure(kind, 1, tidy=False):
+        spec = hardest(6 - number % 6, fewest_entries + 4 - number % 5, k, t) | fixed
+        spec["padded"] *= number % 4 > 0  # full rows have the most pairs
+        # Only unrounded numbers decide the marks, because rounded ones can land on ReLU's kink.
+        if found := first_failure(spec, 1, tidy=False):
             break
     else:
         return None
 
-    found = first_failure(kind, TRIES, tidy=True) or found
-    for name in [*TRAITS, "B", "n", "k", "t"] * 2:  # twice, as one cut may allow another
-        for value in range(least[name], kind[name]):
-            if smaller := first_failure(kind | {name: value}, TRIES, tidy=True):
-                kind, found = kind | {name: value}, smaller
+    found = first_failure(spec, SHRINK_TRIES, tidy=True) or found
+    for name in [*TRAITS, "B", "n", "k", "t"] * 2:  # twice, as one reduction may allow another
+        for value in range(least[name], spec[name]):
+            if smaller := first_failure(spec | {name: value}, SHRINK_TRIES, tidy=True):
+                spec, found = spec | {name: value}, smaller
                 break
-    causes = [TRAITS[name] for name in TRAITS if kind[name]] + [ONE_ROW] * (kind["B"] > 1)
+    causes = [TRAITS[name] for name in TRAITS if spec[name]] + [ONE_ROW] * (spec["B"] > 1)
     return Failure(*found, [f"Your code passes when {cause}" for cause in causes])
 
 
 def as_code(case: Case, function: str) -> str:
-    """A call that fails, as lines to paste into the assignment. Marking will skip them."""
+    """Write the failing call as code to paste into the assignment. The grader will skip it."""
 
     def array(values: Array) -> str:
         return f"np.array({values.tolist()})"

@@ -1,6 +1,6 @@
 """The lessons' diagrams. Each needs Axes of about 7.5 by 3.6 inches.
 
-The three models are drawn for one row, on one skeleton, so that the eye finds the difference.
+The three models are drawn for the same row in the same layout, so that differences stand out.
 """
 
 from __future__ import annotations
@@ -37,13 +37,12 @@ def fm(ax: Axes) -> Axes:
     _shared_vectors(ax, 29, pairs_at=50.5)
     for (a, b), y in PAIRS:
         _box(ax, (57, y), 13, rf"$\langle u_{a + 1}, u_{b + 1} \rangle$")
-    _sum(ax, 63.5, 78)
-    _score(ax, 81, "add up", 78)
+    _sum_and_score(ax, 63.5, 78)
     return ax
 
 
 def ffm(ax: Axes) -> Axes:
-    """FFM: each entry meets a partner with the vector that it keeps for the partner's field."""
+    """FFM: in each pair, an entry uses its vector for the field of the other entry."""
     _entries(ax)
     _heading(ax, 29, "a vector for each field", r"$u_a[g] = V[j_a, g]\,x_a$")
     _heading(ax, 61, "a number for each pair", r"$\langle u_a[f_b], u_b[f_a] \rangle$")
@@ -54,7 +53,7 @@ def ffm(ax: Axes) -> Axes:
     for a, colour in enumerate(COLOURS):
         _arrow(ax, (15, LEVELS[a]), (19.5, LEVELS[a]))
         for g, field in enumerate(FIELDS):
-            # No other entry of this row is in a's own field, so that vector lies idle.
+            # No other entry of this row is in a's own field, so that vector is unused.
             _vector(ax, (35, height(a, g)), [colour], 0.15 if g == a else 1)
             label = rf"$u_{a + 1}[\mathrm{{{field}}}]$"
             _text(ax, (20.3, height(a, g)), label, 9, ha="left", alpha=0.4 if g == a else 1)
@@ -63,13 +62,12 @@ def ffm(ax: Axes) -> Axes:
         _box(ax, (61, y), 22, rf"$\langle {ends[0]}, {ends[1]} \rangle$", size=9.5)
         _arrow(ax, (37.5, height(a, b)), (50, y + 1), COLOURS[a])
         _arrow(ax, (37.5, height(b, a)), (50, y - 1), COLOURS[b])
-    _sum(ax, 72, 83)
-    _score(ax, 86, "add up", 83)
+    _sum_and_score(ax, 72, 83)
     return ax
 
 
 def afm(ax: Axes) -> Axes:
-    """AFM: each pair stays a vector, and a small network sets its share of the sum."""
+    """AFM: each pair stays a vector, and an attention network gives it a weight in the sum."""
     _entries(ax)
     _heading(ax, 23.5, "vectors", r"$u_a = V[j_a]\,x_a$")
     _heading(ax, 41.5, "a vector a pair", r"$e_{ab} = u_a \odot u_b$")
@@ -97,7 +95,7 @@ def afm(ax: Axes) -> Axes:
 def vectors(ax: Axes, path: Any, hidden: Any, reach: float) -> Axes:
     """Learnt vectors as dots, at the end of a path (steps, vectors, 2).
 
-    The colour is the direction of the `hidden` vector that made the data.
+    The colour shows the direction of the ground-truth vector, `hidden`, that generated the data.
     """
     from matplotlib import colormaps
 
@@ -123,7 +121,7 @@ def arrows(ax: Axes, path: Any, names: dict[str, str], across: Point, up: Point)
 
 
 def family(ax: Axes) -> Axes:
-    """The models that lead to FM and those that grew from it, each with its one change."""
+    """The predecessors and the extensions of FM, each with the idea that distinguishes it."""
     ax.set(xlim=(-1, 101), ylim=(-1, 47), aspect="equal")
     ax.set_axis_off()
     parents = {
@@ -153,13 +151,13 @@ def family(ax: Axes) -> Axes:
 
 
 def memory_layout(ax: Axes) -> Axes:
-    """Runs of 156 numbers against cache lines of 16: plain, aligned, and with G beside V."""
+    """Blocks of 156 numbers on cache lines of 16: unaligned, aligned, and with G next to V."""
     from matplotlib.patches import Rectangle
 
     ax.set(xlim=(-0.2, 30.2), ylim=(-0.9, 12.6), aspect="equal")  # across, in cache lines
     ax.set_axis_off()
     run = 156 / 16
-    layouts = [  # each with the lines from one run's start to the next
+    layouts = [  # each has a title, its stride in cache lines, and the names of its blocks
         ("Steps 1 to 4: a run starts where the last one ends", run, ["V[0]", "V[1]", "V[2]"]),
         ("Steps 5 to 7: each run is padded to ten whole lines", 10, ["V[0]", "V[1]", "V[2]"]),
         ("Step 8: a feature's G follows its V", 10, ["V[0]", "G[0]", "V[1]"]),
@@ -210,16 +208,16 @@ def _shared_vectors(ax: Axes, x: float, pairs_at: float) -> None:
         _arrow(ax, (x + half, LEVELS[b]), (pairs_at, y - 0.7 * (LEVELS[b] != y)), COLOURS[b])
 
 
-def _sum(ax: Axes, pairs_end: float, x: float) -> None:
+def _sum_and_score(ax: Axes, pairs_end: float, x: float) -> None:
     for y in LEVELS:
         _arrow(ax, (pairs_end, y), (x - 3, MIDDLE + (y - MIDDLE) / 7))
     _box(ax, (x, MIDDLE), 6, r"$\Sigma$", size=13)
+    _heading(ax, x, "add up", "")
+    _score(ax, x + 3)
 
 
-def _score(ax: Axes, start: float, step: str = "", step_at: float = 0) -> None:
-    """The score, where the pair term meets the linear term."""
-    if step:
-        _heading(ax, step_at, step, "")
+def _score(ax: Axes, start: float) -> None:
+    """Draw the score: the sum of the interaction term and the linear term."""
     _heading(ax, 96, "score", "")
     _arrow(ax, (start, MIDDLE), (93, MIDDLE))
     _box(ax, (96, MIDDLE), 6, "$s$", INK, size=13)

@@ -1,4 +1,4 @@
-"""A lesson's exercises: each is checked on random inputs, and earns a hint, never the answer."""
+"""Checks a lesson's exercises on random inputs. A wrong answer gets a hint, not the solution."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ TRIALS = 20
 CHECKS: dict[str, Function] = {}  # each exercise's check, by the name of the reader's function
 VERDICTS: dict[str, str] = {}
 
-# Slips that any formula invites: the right answer, times one of these numbers.
+# Common mistakes in any formula: the result is the right answer times one of these numbers.
 _MULTIPLES = {
     2.0: "That is twice too large. Is a half missing, or is something counted twice?",
     0.5: "That is half of what it should be. Is there a half too many, or a 2 too few?",
@@ -39,7 +39,7 @@ def exercise(answer: Function) -> Callable[[Function], Function]:
     """Decorate the check of the reader's function `answer`. It runs at once and prints a verdict.
 
     `check(answer, rng)` draws its inputs and their sizes from `rng`, calls the function, and
-    judges the result with `expect` or `require`. It must pass `TRIALS` times running.
+    judges the result with `expect` or `require`. It must pass `TRIALS` times in a row.
     """
 
     def run(check: Function) -> Function:
@@ -79,7 +79,7 @@ def grade(check: Function, answer: Function, seed: int | None = None) -> tuple[s
         return "not attempted", ""
     except _Wrong as wrong:
         return "not yet", str(wrong)
-    except Exception as error:  # a slip in an exercise must not end the lesson
+    except Exception as error:  # a bug in an exercise must not end the lesson
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.line for frame in frames if frame.name == answer.__name__]
         where = f"at `{lines[-1]}`" if lines else "while checking what you returned"
@@ -88,7 +88,7 @@ def grade(check: Function, answer: Function, seed: int | None = None) -> tuple[s
 
 
 def _copy(given: Any) -> Any:
-    """The reader gets copies, so that working in place cannot change what the check compares."""
+    """Copy an argument, so that in-place changes by the reader cannot affect the check."""
     if isinstance(given, dict):
         return {name: _copy(value) for name, value in given.items()}
     return given.copy() if isinstance(given, np.ndarray | list) else given
@@ -109,8 +109,8 @@ def expect(
 ) -> None:
     """In an exercise's check: reject numbers that differ from `wanted` in shape or value.
 
-    `mistakes` pairs the result of each likely slip with a hint of its own. A lost half or sign
-    is noticed without being listed. `hint` is for everything else.
+    `mistakes` pairs the result of each likely mistake with its own hint. A wrong sign or factor
+    of 2 is detected without being listed. `hint` is for everything else.
     """
 
     def matches(other: Any) -> bool:
@@ -131,7 +131,7 @@ def expect(
 def require_no_loop(answer: Function, *args: Any, hint: str) -> None:
     """In an exercise's check: reject an answer that runs one line of Python 20 times or more.
 
-    So make `args` at least that long, along the axis that it must not loop over.
+    `args` must therefore be at least that long, along the axis that must not be looped over.
     """
     runs: Counter[tuple[Any, int]] = Counter()
 

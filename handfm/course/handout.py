@@ -1,4 +1,4 @@
-"""The lessons and assignments as a student gets them: scripts, and notebooks made from those."""
+"""The files that a student receives: lessons and assignments, as scripts and as notebooks."""
 
 import json
 import posixpath
@@ -58,7 +58,7 @@ def course_files() -> dict[str, str]:
 
 
 def _contents(texts: dict[str, str]) -> str:
-    """What the folder holds, and how to use it."""
+    """Write the README, which lists the folder's contents and explains how to use them."""
     titles = {name: re.findall(r"(?m)^# # (.*)", text) for name, text in texts.items()}
     in_order = sorted(
         (title[0].split(".")[0].zfill(2), title[0], name) for name, title in titles.items() if title
@@ -67,7 +67,7 @@ def _contents(texts: dict[str, str]) -> str:
 
 
 def _explorer() -> str:
-    """The site's explorer, as one file that a browser opens with no network."""
+    """Bundle the site's explorer into one file that works offline."""
     style, script = (
         (_ROOT / "docs" / "_static" / f"explorer.{kind}").read_text(encoding="utf-8")
         for kind in ("css", "js")
@@ -76,7 +76,7 @@ def _explorer() -> str:
 
 
 def _relink(text: str, name: str, handed_out: Collection[str], suffix: str) -> str:
-    """Point each link at the student's copy. One to any other page keeps only its words."""
+    """Point each link at the student's copy. A link to any other page becomes plain text."""
     by_stem = {Path(other).stem: other for other in handed_out}
 
     def link(found: re.Match[str]) -> str:
@@ -90,7 +90,7 @@ def _relink(text: str, name: str, handed_out: Collection[str], suffix: str) -> s
 
 
 def _notebook(script: str) -> str:
-    """A script whose cells start with `# %%`, in Jupyter's format."""
+    """Convert a script whose cells start with `# %%` to a Jupyter notebook."""
     cells: list[dict[str, Any]] = []
     for number, text in enumerate(re.split(r"(?m)^# %%", script)[1:]):
         kind, _, source = text.partition("\n")

@@ -1,4 +1,4 @@
-"""What the lessons share: real source, figures and exercises, in a notebook or a terminal.
+"""Helpers that show source code, figures and exercises, in a notebook or a terminal.
 
 It ships with the package so that a downloaded notebook needs no other file.
 """
@@ -35,7 +35,7 @@ EQUATION_ID = re.compile(r"\b[A-Z]{2,6}\.\d\d?\b")  # such as FM.3, and no DOI
 
 
 def begin() -> None:
-    """Start a lesson: set the house style and, in a terminal, print the prose as the code runs."""
+    """Start a lesson: set the plot style and, in a terminal, print the prose as the code runs."""
     import matplotlib.rcsetup
 
     style: Any = {

@@ -1,8 +1,8 @@
-"""Marking one file, in a process of its own, so that nothing in it can stop the rest.
+"""Grades one file in a separate process, so that its code cannot stop the grading of others.
 
-The work is a list of steps: each statement of the file, then each stage. The process logs a step
-before it begins and when it ends. If the process dies or is too slow, the step that it was in has
-failed, and a new process goes on with the others. This guards against accidents. It is no sandbox.
+The work is a list of steps: each statement of the file, then each stage. The process logs each step
+before and after it runs. If the process crashes or times out, its current step fails, and a new
+process continues with the others. This protects against accidents, but it is not a sandbox.
 """
 
 import faulthandler
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from handfm.course.assignments import ASSIGNMENTS, OUT_OF
-from handfm.course.stages import Examiner, functions_in
+from handfm.course.stages import Grader, functions_in
 from handfm.course.submission import FILE, Submission, read
 
 TIMEOUT = 20  # seconds for a step
@@ -31,7 +31,7 @@ Outcomes = dict[str, dict[str, str]]  # by step
 
 
 def grade(file: str, seed: int | None = None, timeout: int = TIMEOUT) -> dict[str, Any]:
-    """A file's marks, as `handfm grade --json` prints them."""
+    """Grade a file, and return the result that `handfm grade --json` prints."""
     seed = seed or 1 + secrets.randbelow(10**6)
     result = {"file": file, "assignment": None, "score": 0, "out_of": OUT_OF, "seed": seed}
     try:
@@ -59,7 +59,7 @@ def grade(file: str, seed: int | None = None, timeout: int = TIMEOUT) -> dict[st
 
 
 def _run_process(name: str, source: str, seed: int, timeout: int, outcomes: Outcomes) -> bool:
-    """Add to `outcomes` what one process gets done. Return whether that was everything."""
+    """Add the results of one process to `outcomes`. Return whether it finished every step."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         folder = Path(temporary)
         (folder / "job").write_text(json.dumps([name, source, seed, timeout, outcomes]))
@@ -111,20 +111,20 @@ def steps(
             yield step, None
             yield step, {"hint": submission.run(statement) or ""}
 
-    examiner = Examiner(ASSIGNMENTS[name], submission, seed)
+    grader = Grader(ASSIGNMENTS[name], submission, seed)
     for stage in (stage for stage in ASSIGNMENTS[name].marks if stage not in earlier):
         yield stage, None
         verdicts = {s: outcomes[s]["verdict"] for s in ASSIGNMENTS[name].marks if s in outcomes}
         stuck = {functions_in(s)[-1] for s in verdicts if verdicts[s] == "stopped"}
-        if stuck.intersection(functions_in(stage)):  # it would only take as long again
+        if stuck.intersection(functions_in(stage)):  # it would only time out or crash again
             outcomes[stage] = {"verdict": "not marked"}
         else:
-            outcomes[stage] = examiner.mark(stage, verdicts)
+            outcomes[stage] = grader.mark(stage, verdicts)
         yield stage, outcomes[stage]
 
 
-def _work(folder: Path) -> None:
-    """The process that `_run_process` starts."""
+def _worker(folder: Path) -> None:
+    """The main function of the process that `_run_process` starts."""
     name, source, seed, timeout, earlier = json.loads((folder / "job").read_text())
     with suppress(ImportError, ValueError, OSError):  # not every system has this limit
         import resource
@@ -134,11 +134,11 @@ def _work(folder: Path) -> None:
     with open(folder / "stack", "w") as stack, open(folder / "log", "w") as log:
         for step, outcome in steps(name, source, seed, earlier):
             print(json.dumps([step, outcome]), file=log, flush=True)
-            # This alarm is outside the interpreter, so no `except` and no long call can hold it up.
+            # This timer runs outside the interpreter, so no `except` or long call can delay it.
             seconds = min(timeout, 10**6) * (TRAINING_TIMES if step == "training" else 1)
             faulthandler.dump_traceback_later(seconds, exit=True, file=stack)
     os._exit(0)  # without waiting for any thread that the file started
 
 
 if __name__ == "__main__":
-    _work(Path(sys.argv[1]))
+    _worker(Path(sys.argv[1]))

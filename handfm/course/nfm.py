@@ -2,7 +2,7 @@
 
     s = w0 + Σ_a w[j_a] x_a + hᵀ ReLU((Σ_{a<b} u_a ⊙ u_b) W + b),  with u_a = V[j_a] x_a
 
-It stands in for the reader's NFM until that passes its checks.
+The lesson uses it in place of the reader's NFM until that passes its checks.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from handfm.reference.batch import Arrays, Batch
 
 
 def start(rng: np.random.Generator, n_features: int, n_fields: int, n_factors: int) -> Arrays:
-    """Small vectors, and layers whose outputs are about as large as their inputs."""
+    """Initialize small vectors, and layers whose outputs are about as large as their inputs."""
     k, t = n_factors, 32
     return linear.start(n_features) | {
         "V": rng.normal(0, 0.05, (n_features, k)),
@@ -24,7 +24,7 @@ def start(rng: np.random.Generator, n_features: int, n_fields: int, n_factors: i
 
 
 def score_by_loops(params: Arrays, j: Array, x: Array) -> float:
-    """One row's score as the definition has it."""
+    """Score one row by the definition."""
     V = params["V"]
     pooled = np.zeros(V.shape[1])
     for a in range(len(x)):
@@ -40,7 +40,7 @@ def forward(params: Arrays, batch: Batch) -> tuple[Array, Arrays]:
     q = np.sum(u, axis=1)  # (B, k)
     pooled = 0.5 * (q**2 - np.sum(u**2, axis=1))  # (B, k)
     z = pooled @ params["W"] + params["b"]  # (B, t)
-    r = z * (z.real > 0)  # (B, t) ReLU; .real lets a complex step through
+    r = z * (z.real > 0)  # (B, t) ReLU; .real allows the complex step
     score = linear.forward(params, batch) + r @ params["h"]  # (B,)
     return score, {"u": u, "q": q, "pooled": pooled, "r": r}
 

@@ -1,4 +1,4 @@
-"""The made-up ratings that the lessons on training and on regularization share."""
+"""Synthetic ratings for the lessons on training and on regularization."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The stages of an assignment. A check returns if the stage is passed, and raises if it is not."""
+"""The stages of an assignment. A check returns if its stage passes, and raises if it fails."""
 
 import copy
 import tracemalloc
@@ -21,7 +21,7 @@ from handfm.reference import linear
 from handfm.reference.batch import PER_FEATURE
 
 TOLERANCE = 1e-5  # loose enough for float32, or for a small number added to a divisor
-SPARE_LINES = 15  # a larger batch may take another branch, but a loop would add more than this
+SPARE_LINES = 15  # a larger batch may take another branch, but a loop would run more extra lines
 LONG_ROW = 2000
 TRAINING: dict[str, Any] = {
     "n_factors": 8,
@@ -33,23 +33,23 @@ TARGET_AUC = 0.8
 
 
 class _WrongNumbers(Wrong):
-    """A result has the right form, and the wrong value. The arguments: what, and general advice."""
+    """A result has the right shape but wrong values. The arguments are a message and advice."""
 
 
 def functions_in(stage: str) -> tuple[str, ...]:
-    """The student's functions that a stage calls. The last is the one that it is about."""
+    """The student's functions that a stage calls. The last is the one under test."""
     if stage.startswith(("gradient", "backward")):
         return "forward", "backward"
     others = {"loops": ("score_by_loops",), "start": ("start",)}
     return (others | {"training": ("start", "forward", "backward")}).get(stage, ("forward",))
 
 
-class Examiner:
+class Grader:
     """Checks one submission against one assignment."""
 
     def __init__(self, assignment: Assignment, submission: Submission, seed: int) -> None:
         self.assignment, self.submission, self.seed = assignment, submission, seed
-        self.first_with: dict[str, str] = {}  # the stage at which each fault was first seen
+        self.first_stage: dict[str, str] = {}  # the stage at which each error first occurred
 
     def mark(self, stage: str, earlier: dict[str, str]) -> dict[str, str]:
         """A stage's verdict, given the earlier ones, with a hint and an input if it failed."""
@@ -73,10 +73,10 @@ class Examiner:
         except NotAttempted:
             return {"verdict": "not attempted"}
         except Wrong as wrong:
-            fault = wrong.args[0].partition("`: ")[0]  # an exception is known by its line
-            first = self.first_with.setdefault(fault, stage)
-            if first != stage and not fault.startswith("This waits"):
-                return {"verdict": "not yet", "hint": f'The same fault as in "{first}".'}
+            message = wrong.args[0].partition("`: ")[0]  # an exception is identified by its line
+            first = self.first_stage.setdefault(message, stage)
+            if first != stage and not message.startswith("This waits"):
+                return {"verdict": "not yet", "hint": f'This is the same error as in "{first}".'}
             return {"verdict": "not yet", **dict(zip(("hint", "input"), wrong.args, strict=False))}
 
     def search(
@@ -85,25 +85,25 @@ class Examiner:
         """Pass fresh random cases through a check, and report the smallest that fails."""
         diagnoses: list[tuple[str, ...]] = []
 
-        def fault_in(case: Case) -> str | None:
+        def error_in(case: Case) -> str | None:
             try:
                 check(case)
             except Refused:
                 raise
             except _WrongNumbers as wrong:
                 diagnoses.append(wrong.args)
-                return diagnoses[0][0]  # on a tiny, tidy case, one slip can look like another
+                return diagnoses[0][0]  # on a tiny, rounded case, one bug can look like another
             except Wrong as wrong:
                 return str(wrong)
             return None
 
-        if failure := cases.smallest_failure(self.assignment, self.rng, fault_in, *least, **fixed):
-            advice = next((rest for fault, *rest in diagnoses if fault == failure.fault), [])
-            hint = " ".join([failure.fault, *failure.causes, *advice])  # what was measured, first
+        if failure := cases.smallest_failure(self.assignment, self.rng, error_in, *least, **fixed):
+            advice = next((rest for message, *rest in diagnoses if message == failure.message), [])
+            hint = " ".join([failure.message, *failure.causes, *advice])  # the evidence comes first
             raise Wrong(hint, cases.as_code(failure.case, function))
 
     def call(self, name: str, *args: Any) -> Any:
-        """Call a function on copies of its arguments, which it must leave as they were."""
+        """Call a function on copies of its arguments, and require that it does not change them."""
         copies = copy.deepcopy(args)
         result = self.submission.call(name, *copies)
         _require_unchanged(name, args, copies)
@@ -120,20 +120,20 @@ class Examiner:
 
     def compare_scores(self, got: Array, case: Case) -> None:
         wanted = self.assignment.forward(case.params, case.batch)[0]
-        first = linear.forward(case.params, case.batch)
-        pairs = wanted - first
-        slips = [
-            (first, "The pairs are never added to the score."),
+        linear_part = linear.forward(case.params, case.batch)
+        interactions = wanted - linear_part
+        mistakes = [
+            (linear_part, "The interactions are never added to the score."),
             (wanted - case.params["w0"], "The bias is missing."),
-            (pairs, "The bias and the linear term are missing."),
-            (pairs + case.params["w0"], "The linear term is missing."),
-            (first + 2 * pairs, "Each pair is counted twice."),
-            (first + pairs / 2, "The pair term is half what it should be."),
+            (interactions, "The bias and the linear term are missing."),
+            (interactions + case.params["w0"], "The linear term is missing."),
+            (linear_part + 2 * interactions, "Each pair is counted twice."),
+            (linear_part + interactions / 2, "The interaction term is half what it should be."),
         ]
-        _compare(got, wanted, slips, "The score", self.assignment.hints["score"])
+        _compare(got, wanted, mistakes, "The score", self.assignment.hints["score"])
 
     def run_backward(self, case: Case, most_lines: int | None = None) -> Any:
-        # `forward` has copies of its own, so that its slips with them are not charged twice.
+        # `forward` gets separate copies, so that changing its arguments is not penalised twice.
         result = self.submission.call("forward", *copy.deepcopy(case[:2]))
         params, batch, d_score = copies = copy.deepcopy(case)
         args = params, batch, _scores_and_cache(result)[1], d_score
@@ -154,7 +154,7 @@ class Examiner:
         wanted = self.assignment.backward(params, batch, cache, d_score)[name]
         advice = " Give one for each entry, and not for each feature." * (name in PER_FEATURE)
         got = _numbers(got, wanted.shape, f"The gradient of {name}", advice)
-        slips = [
+        mistakes = [
             (-wanted, "The sign is wrong. Return the gradient, and not the step."),
             (2 * wanted, "The gradient is twice what it should be."),
             (wanted / len(d_score), "That is a mean over the rows. Their losses are summed."),
@@ -162,11 +162,11 @@ class Examiner:
         ]
         hint = self.assignment.hints[name]
         if self.earlier["forward"] != "correct" and name not in ("w0", "w"):
-            hint = "This may come from `forward`. Mend that first."
-        _compare(got, wanted, slips, f"The gradient of {name}", hint)
+            hint = "This may come from `forward`. Fix that first."
+        _compare(got, wanted, mistakes, f"The gradient of {name}", hint)
 
     def require_passed(self, *stages: str) -> None:
-        """A stage that asks more of a function waits until its numbers are right."""
+        """Require earlier stages: a function must be correct before more is asked of it."""
         for stage in stages:
             if self.earlier[stage] == "not attempted":
                 raise NotAttempted
@@ -187,7 +187,7 @@ class Examiner:
             most_lines = self.submission.lines_run + SPARE_LINES
 
     def check_long_rows(self) -> None:
-        """Memory shows O(nk) as a clock would, and the same on every machine."""
+        """Test for O(nk) by peak memory, which unlike time is the same on every machine."""
         self.require_passed("forward, vectorised")
         case = cases.draw(self.assignment, self.rng, cases.hardest(1, LONG_ROW, 2, 1, padded=0))
         tracemalloc.start()
@@ -221,19 +221,19 @@ class Examiner:
         shapes = self.assignment.shapes(D=D, F=F, k=k, t=HIDDEN_UNITS)
         call = f"start(np.random.default_rng(0), {D}, {F}, {k})"
         seeds = [0, *range(100)]  # enough draws to judge the smallest block's spread
-        starts = [self.submission.call("start", np.random.default_rng(s), D, F, k) for s in seeds]
-        if not all(isinstance(one, Mapping) and set(one) == set(shapes) for one in starts):
+        inits = [self.submission.call("start", np.random.default_rng(s), D, F, k) for s in seeds]
+        if not all(isinstance(one, Mapping) and set(one) == set(shapes) for one in inits):
             raise Wrong(f"`start` must return a dict with the keys {', '.join(shapes)}.", call)
-        if all(block is ... for block in starts[0].values()):
+        if all(block is ... for block in inits[0].values()):
             raise NotAttempted
         for name, (_, mean, std) in self.assignment.blocks.items():
-            drawn = np.array([_numbers(one[name], shapes[name], name) for one in starts])
+            drawn = np.array([_numbers(one[name], shapes[name], name) for one in inits])
             if not np.array_equal(drawn[0], drawn[1]):
                 raise Wrong(f"One seed gave two different {name}. Draw from `rng` alone.", call)
             spreads = drawn.std(axis=0).mean(), drawn.reshape(len(seeds), -1).std(axis=1).mean()
             if not np.allclose([drawn.mean() - mean, *spreads], [0, std, std], 0, std / 4 + 1e-6):
-                asked = f"as draws from `rng` with mean {mean} and deviation {std}"
-                raise Wrong(f"{name} must start {asked if std else f'at {mean}'}.", call)
+                asked = f"from `rng` with mean {mean} and standard deviation {std}"
+                raise Wrong(f"{name} must be initialized {asked if std else f'to {mean}'}.", call)
 
     def check_training(self) -> str:
         self.require_passed("start")
@@ -253,7 +253,7 @@ class Examiner:
         if not auc >= TARGET_AUC:
             failed = [stage for stage, verdict in self.earlier.items() if verdict != "correct"]
             numbers = [s for s in failed if s == "forward" or s.startswith("gradient")]
-            raise Wrong(outcome + "".join(f' Mend "{stage}" first.' for stage in numbers[:1]))
+            raise Wrong(outcome + "".join(f' Fix "{stage}" first.' for stage in numbers[:1]))
         return outcome
 
 
@@ -274,7 +274,7 @@ def _scores_and_cache(result: Any) -> tuple[Any, Any]:
 
 
 def _numbers(value: Any, shape: tuple[int, ...], what: str, advice: str = "") -> Array:
-    """A result as an array of finite numbers, of the right shape."""
+    """Convert a result to an array, and require finite numbers and the right shape."""
     try:
         array = np.asarray(np.real_if_close(value), dtype=float)
     except (TypeError, ValueError):
@@ -287,16 +287,17 @@ def _numbers(value: Any, shape: tuple[int, ...], what: str, advice: str = "") ->
 
 
 def _compare(
-    got: Array, wanted: Array, slips: list[tuple[Array, str]], what: str, hint: str
+    got: Array, wanted: Array, mistakes: list[tuple[Array, str]], what: str, hint: str
 ) -> None:
-    """Reject wrong numbers, naming the slip if it is a known one. The right ones stay unsaid."""
+    """Reject wrong values and name the mistake if it is known, without revealing the answer."""
 
     def matches(other: Array) -> bool:
         return np.allclose(got, other, 0, TOLERANCE * max(1, np.abs(other).max()))
 
     if not matches(wanted):
-        if got.any() and (slip := next((say for result, say in slips if matches(result)), None)):
-            raise _WrongNumbers(slip)
+        for result, message in mistakes:
+            if got.any() and matches(result):
+                raise _WrongNumbers(message)
         raise _WrongNumbers(f"{what} is {'wrong' if got.any() else 'all zeros'}.", hint)
 
 

@@ -1,4 +1,4 @@
-"""A student's file: reading it, running it, and calling its functions under watch."""
+"""Reads a student's file, runs it, and calls its functions while tracing them."""
 
 import __future__
 
@@ -31,15 +31,15 @@ class NotAttempted(Exception):
 
 
 class Wrong(Exception):
-    """A stage is failed. The arguments are a hint and, if there is one, the input as code."""
+    """A stage failed. The arguments are a hint and, if there is one, the failing input as code."""
 
 
 class Refused(Wrong):
-    """A stage is failed whatever the input, so there is no smallest one to look for."""
+    """A stage fails on any input, so there is no need to search for the smallest."""
 
 
 def read(path: Path) -> tuple[str, str]:
-    """Which assignment a script or notebook answers, and its code as a script."""
+    """Return the name of the assignment that a script or notebook answers, and its code."""
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if path.suffix.lower() == ".ipynb" or text.lstrip().startswith("{"):
         try:
@@ -69,12 +69,12 @@ class Submission:
         self.lines_run = self.forward_passes = 0  # in the latest call
 
     def where(self, line: int) -> str:
-        """A line of the file, in words. A notebook has no line numbers to go by."""
+        """Quote a line of the file for a message, with its number unless it is in a notebook."""
         number = "" if self.source.startswith("# %% notebook") else f"line {line}, "
         return f"{number}`{_brief(''.join(self.lines[line - 1 : line]), 70)}`"
 
     def statements(self) -> Iterator[ast.stmt | str]:
-        """The top-level statements. A cell that is not Python gives only what is wrong with it."""
+        """Yield the top-level statements, or an error message for a cell with invalid syntax."""
         try:
             yield from ast.parse(self.source, FILE).body
             return
@@ -88,17 +88,17 @@ class Submission:
             lines_above += cell.count("\n")
 
     def run(self, statement: ast.stmt) -> str | None:
-        """Run one statement, so that a slip in it spares the rest. Return what went wrong."""
+        """Run one statement and return its error, if any, so that the others can still run."""
         try:
             lazy_annotations = __future__.annotations.compiler_flag
             code = compile(ast.Module([statement], []), FILE, "exec", lazy_annotations)
             exec(code, vars(self.module))
-        except BaseException as error:  # sys.exit is no Exception
+        except BaseException as error:  # SystemExit is not an Exception
             return self.describe(error)
         return None
 
     def describe(self, error: BaseException) -> str:
-        """An error, at the innermost of the student's lines."""
+        """Describe an error, and locate it at the innermost line of the student's code."""
         frames = traceback.walk_tb(error.__traceback__)
         lines = [line for frame, line in frames if frame.f_code.co_filename == FILE]
         message = str(error)
@@ -110,7 +110,7 @@ class Submission:
         return f"{type(error).__name__}{place}: {_brief(message, 300)}".rstrip(":. ") + "."
 
     def call(self, name: str, *args: Any, most_lines: int | None = None) -> Any:
-        """Call a function, and watch what it calls in turn: no way of importing hides that.
+        """Call a function and trace its calls, to detect a library however it was imported.
 
         With `most_lines`, count the student's lines as they run, and stop beyond that many.
         """
@@ -142,7 +142,7 @@ class Submission:
             return None
 
         outer_trace, result, error = sys.gettrace(), None, None
-        gc.disable()  # or the library's own clearing up could pass for a call to it
+        gc.disable()  # otherwise a finalizer of the library could look like a call to it
         sys.settrace(on_call)
         try:
             result = function(*args)
@@ -164,6 +164,6 @@ class Submission:
 
 
 def _brief(text: str, width: int) -> str:
-    """A student's text on one short line, with nothing that a terminal would obey."""
+    """Shorten a student's text to one line, without terminal control characters."""
     line = " ".join(text.split())
     return printable(line[:width]) + " ..." * (len(line) > width)

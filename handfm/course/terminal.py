@@ -37,7 +37,7 @@ class Narrator:
 
 
 def _unfold(markdown: str) -> str:
-    """A terminal cannot fold an answer away, so it is left out until its exercise is solved."""
+    """Hide each collapsed answer until its exercise is solved, as a terminal cannot fold text."""
 
     def shown(fold: re.Match[str]) -> str:
         title, name, answer = fold.groups()
@@ -104,7 +104,7 @@ def plain_text(markdown: str) -> str:
     return re.sub(r"(?m)^(#+) (.*)", lambda m: f"{m[2]}\n{'=-'[m[1] != '#'] * len(m[2])}", text)
 
 
-# For a console that has no Σ, such as one in code page 1252. Greek letters go by their names.
+# Fallbacks for a console that has no Σ, such as code page 1252. Greek letters are spelt out.
 _SPELLINGS = {
     "Σ": "sum", "Π": "product", "∂": "d", "∇": "grad ", "√": "sqrt", "∞": "inf", "⟨": "<", "⟩": ">",
     "‖": "||", "⊙": "*", "∈": "in", "→": "->", "←": "<-", "≈": "~", "≠": "!=", "≤": "<=", "≥": ">=",
@@ -113,7 +113,7 @@ _SPELLINGS = {
 
 
 def _spell(error: Any) -> tuple[str, int]:
-    """What to write in place of the first character that the console lacks."""
+    """Return a replacement for the first character that the console cannot encode."""
     character = error.object[error.start]
     letter = unicodedata.normalize("NFKD", character)[0]  # ℓ is l, and ₁ is 1
     name = unicodedata.name(letter, "").replace("LAMDA", "LAMBDA")

@@ -58,14 +58,14 @@ def page(browser, tmp_path):
     (tmp_path / "explorer.html").write_text("\n".join([head, section, *html]), encoding="utf-8")
     shutil.copytree(DOCS / "_static", tmp_path / "_static")
     page = browser.new_page(viewport={"width": 360, "height": 700}, has_touch=True)
-    faults = []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda sent: sent.url.startswith("file:") or faults.append(sent.url))
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda sent: sent.url.startswith("file:") or errors.append(sent.url))
     page.goto((tmp_path / "explorer.html").as_uri())
     assert page.locator("h1").count() == 1
     yield page
     page.close()
-    assert not faults
+    assert not errors
 
 
 def assert_shows(page, model, params, row):
@@ -73,14 +73,14 @@ def assert_shows(page, model, params, row):
         j = list(entries)
         return pad(Rows([0, len(j)], j, [float(ROWS[row][i]) for i in j], FIELD_OF[j]))
 
-    def pair_term(pair):
+    def interaction_term(pair):
         batch = batch_of(pair)
         return (MODELS[model].forward(params, batch)[0] - linear.forward(params, batch))[0]
 
     batch, pairs = batch_of(ROWS[row]), list(combinations(ROWS[row], 2))
     score, cache = MODELS[model].forward(params, batch)
     values = np.array([ROWS[row][a] * ROWS[row][b] for a, b in pairs])
-    terms = np.array([pair_term(pair) for pair in pairs])  # as if each pair were alone
+    terms = np.array([interaction_term(pair) for pair in pairs])  # as if each pair were alone
     columns = [terms / values, values, terms]
     if model == "AFM":
         columns[2:] = cache["alpha"][0], cache["alpha"][0] * terms

@@ -1,4 +1,4 @@
-"""`handfm grade` gives the solutions full marks, and takes the right marks for each slip."""
+"""`handfm grade` gives the solutions full marks, and takes the right marks for each bug."""
 
 import json
 import re
@@ -26,10 +26,10 @@ def mark(name, source, *only, seed=1):
     """Mark stages in this process. Those that are left out count as passed."""
     student = Submission(source)
     assert not any(student.run(statement) for statement in student.statements())
-    examiner, outcomes = stages.Examiner(ASSIGNMENTS[name], student, seed), {}
+    grader, outcomes = stages.Grader(ASSIGNMENTS[name], student, seed), {}
     verdicts = dict.fromkeys(ASSIGNMENTS[name].marks, "correct")
     for stage in only or ASSIGNMENTS[name].marks:
-        outcomes[stage] = examiner.mark(stage, verdicts)
+        outcomes[stage] = grader.mark(stage, verdicts)
         verdicts[stage] = outcomes[stage]["verdict"]
     return outcomes
 
@@ -77,7 +77,7 @@ def test_the_text_states_what_is_marked(name):
     assert found[block][eval(index or "()")] == pytest.approx(eval(numbers))
 
 
-SLIPS = [
+BUGS = [
     ("fm", "range(a + 1, len(x))", "range(a, len(x))", "loops", "paired with itself"),
     ("fm", "V[j[a]] @ V[j[b]]", "V[a] @ V[b]", "loops", "score is wrong"),
     ("fm", "* x[a] * x[b]", "* abs(x[a] * x[b])", "loops", "no value is negative"),
@@ -123,7 +123,7 @@ SLIPS = [
      "gradient of h", "softmax"),
     ("afm", " * (r > 0)", "", "gradient of b", "unit that is off"),
     ("afm", "BPk,BPt->kt", "BPk,BPt->tk", "gradient of W", "W"),
-    ("afm", ' + d_z @ params["W"].T', "", "gradient of V", "two roads"),
+    ("afm", ' + d_z @ params["W"].T', "", "gradient of V", "two paths"),
     ("afm", "by_ends[:, a, b] = by_ends", "by_ends", "gradient of V", "either end"),
     ("fwfm", '(params["R"] + params["R"].T) / 2', 'params["R"]', "gradient of V", "every term"),
     ("fwfm", "(R[f[a], f[b]] + R[f[b], f[a]]) / 2", "R[f[a], f[b]]", "loops", "symmetric"),
@@ -132,13 +132,13 @@ SLIPS = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("name, old, new, stage, words", SLIPS, ids=range(len(SLIPS)))
-def test_a_slip_fails_its_stage_with_a_fitting_hint(name, old, new, stage, words):
+@pytest.mark.parametrize("name, old, new, stage, words", BUGS, ids=range(len(BUGS)))
+def test_each_bug_fails_its_stage_with_a_matching_hint(name, old, new, stage, words):
     outcome = mark(name, changed(name, old, new), stage)[stage]
     assert outcome["verdict"] == "not yet" and words in outcome["hint"], outcome
 
 
-def test_the_input_is_the_smallest_and_can_be_pasted():
+def test_failing_input_is_minimal_and_can_be_pasted():
     source = changed("ffm", "Bbg,Bbak", "Bbg,Babk")
     outcome = mark("ffm", source, "gradient of V")["gradient of V"]
     pasted = {"Batch": Batch, "__name__": "__main__"}
@@ -162,18 +162,18 @@ def test_the_diagnosis_comes_before_general_advice():
     assert hint.index("every value is 1") < hint.index("its own partner")
 
 
-def test_one_exception_is_told_once():
+def test_repeated_exception_is_reported_once():
     source = changed("fm", 'cache["partners"]', 'cache["q"]')
     first, second = mark("fm", source, "gradient of w0", "gradient of V").values()
     assert "KeyError" in first["hint"] and second["hint"].endswith('as in "gradient of w0".')
 
 
-def test_a_start_may_hold_whole_numbers():
+def test_initial_parameters_may_be_integers():
     asked = ["start", "training"]
     assert passed(mark("fm", changed("fm", "np.zeros(())", "0"), *asked)) == asked
 
 
-def test_a_slip_in_one_block_or_a_loop_costs_only_its_own_marks():
+def test_bug_in_one_block_or_a_loop_costs_only_its_own_marks():
     source = changed("afm", ' + d_z @ params["W"].T', "").replace(
         'np.einsum("BP,BPk->Bk", alpha, e)', "np.array([m @ n for m, n in zip(alpha, e)])"
     )
@@ -211,7 +211,7 @@ def test_zeros_earn_nothing(name):
     ],
     ids=["names", "importlib", "by path", "caught", "estimator"],
 )
-def test_the_library_earns_nothing_however_it_is_reached(borrowed):
+def test_calling_the_library_earns_nothing_however_it_is_imported(borrowed):
     outcomes = mark("fm", f"import numpy as np\n{borrowed}")
     assert passed(outcomes) == [] and "Write it yourself" in outcomes["forward"]["hint"]
 
@@ -223,7 +223,7 @@ def test_an_import_that_is_only_for_comparing_costs_nothing():
 
 
 @each_assignment
-def test_the_stated_score_is_out_of_reach_without_the_pairs(name):
+def test_linear_baseline_does_not_reach_the_target_auc(name):
     source = SOLVED[name] + (
         "def forward(params, batch, real=forward):\n"
         "    return real(params | {'V': 0 * params['V']}, batch)\n"
@@ -238,7 +238,7 @@ def test_the_last_cell_trains_as_marking_does(capsys):
     assert f"{stages.trained_auc(SimpleNamespace(**names)):.3f}" in capsys.readouterr().out
 
 
-def test_an_assignment_is_known_by_its_line_or_else_by_its_name(tmp_path):
+def test_assignment_is_identified_by_its_declaration_or_file_name(tmp_path):
     for name, text, wanted in [("fm.py", BLANK["afm"], "afm"), ("Ann_FwFM (1).py", "", "fwfm")]:
         (tmp_path / name).write_text(text, "utf-8-sig", newline="\r\n")
         assert submission.read(tmp_path / name) == (wanted, text)
@@ -265,7 +265,7 @@ def test_a_notebook_with_full_marks_exits_with_0(grade):
     assert status == 0 and out.startswith("ann.ipynb: 100 of 100\n")
 
 
-def test_an_accident_costs_only_its_own_file_and_the_json_stays_clean(grade):
+def test_crash_affects_only_its_own_file_and_the_json_stays_valid(grade):
     noise = (
         "import os\nprint('[')\nos.write(1, b'{')\nos.write(2, b'!')\nopen('out', 'w').close()\n"
     )
@@ -287,7 +287,7 @@ def test_an_accident_costs_only_its_own_file_and_the_json_stays_clean(grade):
     assert "SyntaxError at line" in results["syntax.py"]["problems"][0]
 
 
-def test_an_endless_loop_costs_the_stages_that_need_it_and_is_waited_for_once(grade):
+def test_infinite_loop_times_out_once_and_fails_the_dependent_stages(grade):
     endless = "def forward(*args):\n    while True:\n        try: pass\n        except: pass\n"
     (result,) = json.loads(grade("--json --timeout 2", {"a.py": SOLVED["fm"] + endless}).out)
     (stopped,) = (stage for stage in result["stages"] if stage["verdict"] == "stopped")

@@ -38,7 +38,7 @@ def test_every_script_comes_with_a_notebook_and_no_solution(handfm):
     assert set(listed) == names and listed[-1] == "assignments/fwfm.py"
 
 
-def test_work_is_never_overwritten_and_what_is_missing_comes_back(handfm):
+def test_existing_files_are_kept_and_missing_files_are_restored(handfm):
     handfm("course term")
     Path("term/assignments/fm.py").write_text("my work")
     Path("term/01_why_pairs.ipynb").write_text("")
@@ -49,12 +49,12 @@ def test_work_is_never_overwritten_and_what_is_missing_comes_back(handfm):
     assert said.count("Kept your") == 2 and "Wrote 1 file " in said
 
 
-def test_a_file_in_the_folders_place_is_refused(handfm):
+def test_destination_that_is_a_file_is_rejected(handfm):
     Path("term").write_text("mine")
     assert "is a file" in handfm.refusal("course term")
 
 
-def test_no_link_dangles(handfm):
+def test_no_link_is_broken(handfm):
     handfm("course term")
     links = 0
     for name, text in contents("term").items():
@@ -64,7 +64,7 @@ def test_no_link_dangles(handfm):
     assert links >= 8
 
 
-def test_a_link_follows_its_target_or_keeps_its_words():
+def test_link_is_rewritten_or_becomes_plain_text():
     text = "[a](../02_b.py) [c](../../docs/tuning.md#d) [e](https://f.org/g.md) table[h](i.x)"
     relinked = handout._relink(text, "assignments/fm.py", ["02_b.py"], ".ipynb")
     assert relinked == "[a](../02_b.ipynb) c [e](https://f.org/g.md) table[h](i.x)"

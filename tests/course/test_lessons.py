@@ -52,7 +52,7 @@ grades = {
     name: {
         "right": grade(check, answers[name], seed=0),
         "remembered": grade(check, remembering(answers[name]), seed=0),
-        "wrong": [(words, *grade(check, slip, seed=0)) for slip, words in answers["WRONG"][name]],
+        "wrong": [(words, *grade(check, bug, seed=0)) for bug, words in answers["WRONG"][name]],
     }
     for name, check in CHECKS.items()
 }
@@ -122,7 +122,7 @@ def test_lesson_can_be_spelt_in_a_cp1252_console(lesson):
 
 
 @each_lesson
-def test_maths_survives_a_git_host(lesson):
+def test_inline_maths_renders_on_github(lesson):
     """GitHub reads Markdown first, and so takes escapes and emphasis out of inline maths."""
     text = re.sub(r"(?ms)^\$\$\n.+?\n\$\$$|`[^`]+`", "", prose(lesson))
     assert "$$" not in text, "$$ needs a line to itself, not indented"
@@ -202,13 +202,13 @@ def in_place(x):
         (lambda x: ["six"] * 30, "failed to run", "while checking what you returned"),
     ],
 )
-def test_verdicts(answer, verdict, hint):
+def test_exercise_verdicts_and_hints(answer, verdict, hint):
     graded = exercises.grade(trebles, answer, seed=0)
     assert graded[0] == verdict and hint in graded[1]
 
 
 @pytest.mark.parametrize("wanted", [7.25, [7.25, 1.5], 725])
-def test_a_wrong_guess_is_not_told_the_answer(wanted):
+def test_hint_does_not_reveal_the_answer(wanted):
     def check(answer, rng):
         exercises.expect(answer(), wanted, "Try again.")
 
