@@ -15,10 +15,9 @@ from handfm.estimators.classes import (
     FMClassifier,
     FMRegressor,
 )
-from handfm.estimators.libffm_model import load_libffm_model, save_libffm_model
-from handfm.estimators.loading import load
+from handfm.estimators.loading import load, load_libffm_model, save_libffm_model
 from handfm.estimators.own import Classifier, Regressor
-from handfm.estimators.recommender.estimator import FMRecommender
+from handfm.estimators.recommender import FMRecommender
 from handfm.io.data_file import read_chunks
 from handfm.io.sparse_text import read_libffm, read_libsvm
 from handfm.io.sparse_writing import write_libffm, write_libsvm

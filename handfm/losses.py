@@ -1,4 +1,4 @@
-"""Private: what solvers and estimators may ask of a loss. A loss knows nothing of the model."""
+"""The losses, with all that solvers and estimators need of them. A loss knows no model."""
 
 import math
 from collections.abc import Callable
@@ -8,25 +8,20 @@ import numpy as np
 from handfm import metrics
 from handfm.data.messages import setting
 from handfm.data.rows import Array
-from handfm.data.survey import Scales
+from handfm.data.statistics import Scales
 from handfm.reference import losses as reference
 
 HIGHER_IS_BETTER = ("auc", "accuracy")
 
 
 class Loss:
-    """The questions, and the answers that most losses share."""
+    """The interface of a loss, with the behaviour that most losses share."""
 
-    name: str  # in settings and saved files, and of its function in `kernels.losses`
-    value_and_slope: Callable[[Array, Array], tuple[Array, Array]]  # of (score, y)
+    name: str  # in hyperparameters and saved files, and of its function in `kernels.losses`
+    value_and_derivative: Callable[[Array, Array], tuple[Array, Array]]  # of (score, y)
     metrics: tuple[str, ...]  # the first is the standard one
-    has_units = True  # whether the size of the score depends on the target's unit
-    curvature: float | None = None  # the most that its second derivative can be, if it has a most
-
-    @property
-    def is_binary(self) -> bool:
-        """Whether y is a label of ±1, which is the only target that has no unit."""
-        return not self.has_units
+    is_binary = False  # whether y is a label of ±1. Any other target has a unit and a scale
+    curvature: float | None = None  # an upper bound on its second derivative, if there is one
 
     def check_targets(self, y: Array) -> None:
         """Refuse numbers that this loss can't take."""
@@ -36,11 +31,11 @@ class Loss:
         raise NotImplementedError
 
     def best_constant(self, scales: Scales) -> float:
-        """The best score for a model that looks at no feature."""
+        """The best score for a model that uses no feature."""
         raise NotImplementedError
 
-    def with_units(self, scales: Scales, fit_intercept: bool, dtype: str) -> Scales:
-        """`scales`, with the size of a score and of its slope filled in."""
+    def fill_scales(self, scales: Scales, fit_intercept: bool, dtype: str) -> Scales:
+        """Return `scales` with the sizes of the score and of its derivative filled in."""
         raise NotImplementedError
 
     def dispersion(self, scales: Scales) -> float:
@@ -48,12 +43,12 @@ class Loss:
         return 1.0
 
     def floor(self, y: Array) -> Array | float:
-        """The least loss that each row can have."""
+        """The lowest loss that each row can have."""
         return 0.0
 
     def excess(self, scores: Array, y: Array) -> Array:
-        """Each row's loss, above its floor."""
-        return self.value_and_slope(scores, y)[0] - self.floor(y)
+        """Each row's loss minus its floor."""
+        return self.value_and_derivative(scores, y)[0] - self.floor(y)
 
     def standard_metric(self, mean_excess: float) -> float:
         return mean_excess
@@ -63,7 +58,7 @@ class Loss:
         return value + log_loss
 
     def measure(self, metric: str, scores: Array, y: Array, weight: Array) -> float:
-        """One of `metrics`, from raw scores."""
+        """Compute one of `metrics` from raw scores."""
         with np.errstate(over="ignore"):
             if metric in ("log_loss", "deviance"):  # scores keep what a probability would round off
                 return self.standard_metric(float(np.average(self.excess(scores, y), 0, weight)))
@@ -76,9 +71,9 @@ class Loss:
 class Logistic(Loss):
     """For two classes, as y = ±1."""
 
-    name, value_and_slope = "logistic", staticmethod(reference.logistic)
+    name, value_and_derivative = "logistic", staticmethod(reference.logistic)
     metrics = ("log_loss", "auc", "accuracy")
-    has_units, curvature = False, 0.25
+    is_binary, curvature = True, 0.25
 
     def mean(self, scores: Array) -> Array:
         # The sigmoid. SciPy's takes longer to import than most predictions take to run.
@@ -87,7 +82,7 @@ class Logistic(Loss):
     def best_constant(self, scales: Scales) -> float:
         return -math.log(1 / self._share_positive(scales) - 1)
 
-    def with_units(self, scales: Scales, fit_intercept: bool, dtype: str) -> Scales:
+    def fill_scales(self, scales: Scales, fit_intercept: bool, dtype: str) -> Scales:
         positive = self._share_positive(scales)
         return scales._replace(noise=math.sqrt(positive * (1 - positive)))
 
@@ -96,14 +91,14 @@ class Logistic(Loss):
 
     @staticmethod
     def _share_positive(scales: Scales) -> float:
-        """From the mean of labels of ±1, and never quite 0 or 1."""
+        """The share of positive labels, smoothed so that it is never 0 or 1."""
         return ((scales.mean + 1) / 2 * scales.rows + 0.5) / (scales.rows + 1)
 
 
 class Squared(Loss):
     """For a real target."""
 
-    name, value_and_slope = "squared", staticmethod(reference.squared)
+    name, value_and_derivative = "squared", staticmethod(reference.squared)
     metrics = ("rmse", "mae")
     curvature = 1.0
 
@@ -113,7 +108,7 @@ class Squared(Loss):
     def best_constant(self, scales: Scales) -> float:
         return scales.mean
 
-    def with_units(self, scales: Scales, fit_intercept: bool, dtype: str) -> Scales:
+    def fill_scales(self, scales: Scales, fit_intercept: bool, dtype: str) -> Scales:
         spread = _spread(scales, 0.0 if fit_intercept else scales.mean, dtype)
         return scales._replace(target=spread, noise=spread)
 
@@ -130,7 +125,7 @@ class Squared(Loss):
 class Poisson(Loss):
     """For counts. The score is the log of their mean, so no prediction is negative."""
 
-    name, value_and_slope = "poisson", staticmethod(reference.poisson)
+    name, value_and_derivative = "poisson", staticmethod(reference.poisson)
     metrics = ("deviance", "rmse", "mae")
 
     def check_targets(self, y: Array) -> None:
@@ -147,7 +142,7 @@ class Poisson(Loss):
     def best_constant(self, scales: Scales) -> float:
         return math.log(self._mean_count(scales))
 
-    def with_units(self, scales: Scales, fit_intercept: bool, dtype: str) -> Scales:
+    def fill_scales(self, scales: Scales, fit_intercept: bool, dtype: str) -> Scales:
         # Counts of 1,000 ± 100 need scores that vary by a tenth, unless there is no bias to help.
         mean = self._mean_count(scales)
         spread = _spread(scales, 0.0, dtype) if scales.variance else math.sqrt(mean)
@@ -167,16 +162,16 @@ class Poisson(Loss):
 
     @staticmethod
     def _mean_count(scales: Scales) -> float:
-        return scales.mean or 0.5 / (scales.rows + 1)  # never quite 0
+        return scales.mean or 0.5 / (scales.rows + 1)  # smoothed, so that it is never 0
 
 
 LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Logistic(), Squared(), Poisson())}
 
 
 def _spread(scales: Scales, offset: float, dtype: str) -> float:
-    """The target's standard deviation, and any offset that the bias can't take."""
+    """The target's standard deviation, combined with any offset that no bias will absorb."""
     spread = math.hypot(math.sqrt(scales.variance), offset)
-    spread = spread or 1e-3 * (abs(scales.mean) or 1.0)  # one value so far: small does least harm
+    spread = spread or 1e-3 * (abs(scales.mean) or 1.0)  # for a constant target, small is safest
     limit = 1e15 if dtype == "float32" else 1e100
     if not 1 / limit <= spread <= limit:
         cure = f", or use {setting('dtype', 'float64')}" if dtype == "float32" else ""

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import handfm
+from handfm.models.base import Model
 
 PACKAGE = Path(handfm.__file__).parent
 FILES = {
@@ -22,7 +23,9 @@ LAYERS = [
     {"plots"},
     {"gradcheck", "datasets"},
     {"estimators"},
-    {"solvers"},
+    {"storage"},
+    {"training", "io"},
+    {"solvers", "encoding"},
     {"models", "losses"},
     {"reference", "kernels", "metrics"},
     {"data"},
@@ -61,8 +64,35 @@ def test_no_modules_import_each_other_in_a_circle():
 
 def test_solvers_and_estimators_compare_no_name_of_a_model_or_a_loss():
     names = {"fm", "ffm", "afm", "logistic", "squared", "poisson"}
-    for path in [*PACKAGE.glob("solvers/**/*.py"), *PACKAGE.glob("estimators/*.py")]:
+    for path in [
+        PACKAGE / "training.py",
+        *PACKAGE.glob("solvers/**/*.py"),
+        *PACKAGE.glob("estimators/*.py"),
+    ]:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Compare):
                 compared = {n.value for n in ast.walk(node) if isinstance(n, ast.Constant)}
                 assert not compared & names, f"{path.name}, line {node.lineno}"
+
+
+@pytest.mark.parametrize("part", ["io", "encoding"])
+def test_reading_the_input_knows_no_model(part):
+    for name, targets in IMPORTS.items():
+        if name.split(".")[1:2] == [part]:
+            used = {target.split(".")[1] for target in targets}
+            assert used <= {"io", "encoding", "data", "kernels"}, name
+
+
+def test_the_training_loop_knows_only_the_interface_of_a_solver():
+    solvers = {name for name in IMPORTS["handfm.training"] if name.startswith("handfm.solvers")}
+    assert {name.rpartition(".")[2] for name in solvers} == {"base", "hyperparameters", "progress"}
+
+
+def test_a_new_model_inherits_no_formula():
+    class Incomplete(Model):
+        name = "incomplete"
+
+    with pytest.raises(TypeError, match="abstract") as refusal:
+        Incomplete(n_factors=4)
+    for name in ("shapes", "reference", "factor_unit", "partners", "work", "interaction_terms"):
+        assert name in str(refusal.value)

@@ -193,6 +193,6 @@ def test_a_refit_never_throws_a_continued_model_away():
     X, y = toys.matrix(FMClassifier)
     model = FMClassifier(refit=True, warm_start=True, random_state=0).fit(X, y)
     before = scores(model, X)
-    with pytest.raises(ValueError, match="trains again from the start"):
+    with pytest.raises(ValueError, match="trains again from the beginning"):
         model.fit(X, y)
     assert np.array_equal(scores(model, X), before)

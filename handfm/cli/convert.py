@@ -1,35 +1,27 @@
 """Write a table as libffm or libsvm text."""
 
 import argparse
-import json
-import warnings
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
-from handfm.cli import flags, inputs, labels, outputs, training_file
-from handfm.data.rows import Array
-from handfm.encoding import encoder_state
+from handfm.cli import flags, inputs, outputs, tasks
+from handfm.data.messages import warn
+from handfm.encoding import labels, targets
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.frames import match
 from handfm.estimators.evaluating import trained_on
 from handfm.estimators.loading import load
+from handfm.estimators.streaming import Stream
 from handfm.io.data_file import DataFile
-from handfm.io.opening import PACKINGS, atomic_write
+from handfm.io.opening import PACKINGS
 from handfm.io.sparse_writing import write_chunk
+from handfm.storage import vocabulary as vocabulary_file
+from handfm.storage.vocabulary import Vocabulary
 
-FORMAT, VERSION = "handfm vocabulary", 1
 _LIBSVM_ENDINGS = (".svm", ".libsvm", ".libfm", ".svmlight")
-
-
-class Vocabulary(NamedTuple):
-    """All that two files must share to be numbered alike."""
-
-    encoder: Encoder
-    target: str | None
-    classes: Array | None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     outputs.add_output(parser)
     add("--to", choices=["libffm", "libsvm"], help="Default: libsvm for a name like x.libsvm.")
     add("--target", metavar="COLUMN", help="The column that becomes the label.")
-    add("--task", choices=labels.TASKS, help="binary writes two labels as 0 and 1.")
+    add("--task", choices=tasks.TASKS, help="binary writes two labels as 0 and 1.")
     add("--save-vocabulary", type=outputs.file_name, metavar="FILE", help="Keep the numbering.")
     add("--vocabulary", metavar="FILE", help="Number the features as this file or model does.")
     add("-q", "--quiet", action="store_true", help="Do not show the columns' kinds.")
@@ -68,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
             with suppress(ValueError):  # a test file may come without its labels
                 file = replace(file, target=match(vocabulary.target, columns))
     if file.target is None:
-        warnings.warn("There is no --target column, so every label is written as 0.", stacklevel=1)
+        warn("There is no --target column, so every label is written as 0.")
 
     endings = tuple(ending + packing for ending in _LIBSVM_ENDINGS for packing in ("", *PACKINGS))
     is_libsvm = (args.output or "").lower().endswith(endings)
@@ -78,60 +70,32 @@ def run(args: argparse.Namespace) -> None:
         for chunk in file.chunks(args.chunk_rows):
             with file.naming_errors(chunk.first_row):
                 rows = encoder.transform(chunk.X)
-            if file.target is None:  # libffm would take a row's first entry for its label
-                y = np.zeros(len(rows))
-            else:
-                y = labels.targets(file, chunk, classes)
-                y = y if classes is None else y == classes[1].item()
+                if file.target is None:  # libffm would take a row's first entry for its label
+                    y = np.zeros(len(rows))
+                else:
+                    y = targets.numbers(chunk.y, len(rows), classes)
+                    y = y if classes is None else np.maximum(y, 0)
             write_chunk(output, rows, y, has_fields=has_fields)
         if args.save_vocabulary is not None:
-            _save(args.save_vocabulary, vocabulary)
+            vocabulary_file.write(args.save_vocabulary, vocabulary)
 
 
 def _learn(args: argparse.Namespace, file: DataFile, encoder: Encoder) -> Vocabulary:
-    tally, chunks, classes = labels.Tally(file), file.chunks(args.chunk_rows), None
-    training_file.measure(file, chunks if file.target is None else tally.watch(chunks), encoder)
-    if file.target is not None:
-        classes = tally.classes(args.task)
-        outputs.say(args, labels.describe(classes))
+    classes = None
+    with file.naming_errors():
+        counts = Stream(partial(tasks.chunks, file, args.chunk_rows), encoder).labels
+        if file.target is not None:
+            classes = counts.classes() if tasks.choose(args.task, counts) == "binary" else None
+            outputs.say(args, labels.describe(classes))
     outputs.say(args, encoder.summary())
     return Vocabulary(encoder, file.target, classes)
 
 
-def _save(path: str, vocabulary: Vocabulary) -> None:
-    encoder, target, classes = vocabulary
-    saved = {
-        "format": FORMAT,
-        "version": VERSION,
-        "target": target,
-        "classes": None if classes is None else classes.tolist(),
-        "encoder": encoder_state.dump(encoder),
-    }
-    with atomic_write(path) as file:
-        file.write(json.dumps(saved).encode())
-
-
 def _load(args: argparse.Namespace) -> Vocabulary:
     path = inputs.rereadable(args.vocabulary)
-    if inputs.is_archive(path):
-        model = load(path)
-        if model.encoder_ is None:
-            raise ValueError(f"{path} was not trained on a table, so it has no vocabulary.")
-        return Vocabulary(
-            model.encoder_, trained_on(model).target, getattr(model, "classes_", None)
-        )
-    try:
-        with open(path, "rb") as file:
-            saved = json.load(file)
-        if (saved["format"], saved["version"]) != (FORMAT, VERSION):
-            raise ValueError("it has another format, or a newer version")
-        encoder, target = encoder_state.restore(Encoder, saved["encoder"]), saved["target"]
-        if not encoder.__sklearn_is_fitted__():
-            raise ValueError("it has no columns")
-        classes = None if saved["classes"] is None else np.array(saved["classes"]).reshape(2)
-        return Vocabulary(encoder, None if target is None else str(target), classes)
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise ValueError(
-            f"{path} can't be read as a vocabulary ({error}). Give a file that --save-vocabulary "
-            "wrote, or a model that was trained on a table."
-        ) from None
+    if not inputs.is_archive(path):
+        return vocabulary_file.read(path)
+    model = load(path)
+    if getattr(model, "encoder_", None) is None:
+        raise ValueError(f"{path} was not trained on a table, so it has no vocabulary.")
+    return Vocabulary(model.encoder_, trained_on(model).target, getattr(model, "classes_", None))

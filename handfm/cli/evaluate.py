@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from handfm.cli import inputs, labels, outputs, recommender
+from handfm.cli import inputs, outputs, recommender
 from handfm.data.rows import Array
+from handfm.encoding import targets
 from handfm.estimators.evaluating import evaluate, raw_scores, trained_on
 
 
@@ -28,11 +29,11 @@ def run(args: argparse.Namespace) -> None:
     file = inputs.with_target(file, trained_on(model).target)
 
     def scored() -> Iterator[tuple[Array, Array, Array]]:
-        for chunk in file.chunks(args.chunk_rows):
-            y = labels.targets(file, chunk, getattr(model, "classes_", None))
-            with file.naming_errors(chunk.first_row):
-                scores = raw_scores(model, chunk.X)
-            yield scores, y, np.ones(len(y)) if chunk.weight is None else chunk.weight
+        for X, y, weight, first_row in file.chunks(args.chunk_rows):
+            with file.naming_errors(first_row):
+                y = targets.numbers(y, len(X if y is None else y), getattr(model, "classes_", None))
+                scores = raw_scores(model, X)
+            yield scores, y, np.ones(len(scores)) if weight is None else weight
 
     with file.naming_errors():
         figures = evaluate(model, scored())

@@ -3,7 +3,7 @@
 import argparse
 
 from handfm.cli import inputs, outputs
-from handfm.estimators.libffm_model import save_libffm_model
+from handfm.estimators.loading import save_libffm_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

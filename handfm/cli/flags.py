@@ -35,10 +35,10 @@ _HELP = {
     "use_attention": "Without it, AFM is exactly FM.",
     "random_state": "Makes the run repeatable.",
     "class_weight": "'balanced', or LABEL=WEIGHT,LABEL=WEIGHT. It shifts the probabilities.",
-    "linear_only": "Columns of a table, or feature numbers, to keep out of the pairs.",
+    "linear_only": "Columns of a table, or feature numbers, to keep out of the interactions.",
     "fields": "For FFM on libsvm text: the field of feature 0, of feature 1, and so on.",
-    "validation_fraction": "The share of rows that early stopping holds out, without --valid.",
-    "refit": "End by training on the validation rows too. auto: only without --valid.",
+    "validation_fraction": "The share of rows in the validation set, without --valid.",
+    "refit": "End by training on the validation set too. auto: only without --valid.",
 }
 
 
@@ -47,7 +47,7 @@ def flag(name: str) -> str:
 
 
 def add_settings(parser: argparse.ArgumentParser, names: Iterable[str] = SETTINGS) -> None:
-    group = parser.add_argument_group("settings")
+    group = parser.add_argument_group("hyperparameters")
     described = _descriptions(*ESTIMATORS.values())
     for name in names:
         annotation, default = str(SETTINGS[name].type), SETTINGS[name].default
@@ -90,11 +90,13 @@ def given_settings(args: argparse.Namespace, estimator: type) -> dict[str, Any]:
     for name in given:
         if name not in own:
             raise ValueError(
-                f"{flag(name)} is no setting of an {estimator.__name__}. Leave it out, or choose "
-                "another --model or --task."
+                f"{flag(name)} is not a hyperparameter of an {estimator.__name__}. Leave it out, "
+                "or choose another --model or --task."
             )
     if all(item.isdecimal() for item in given.get("fields", "-")):
         given["fields"] = [int(item) for item in given["fields"]]
+    if given.get("class_weight", "balanced") != "balanced":
+        given["class_weight"] = dict(map(_label_and_weight, comma_list(str(given["class_weight"]))))
     return given
 
 
@@ -142,6 +144,13 @@ def _number_or_text(text: str) -> int | float | str:
         with suppress(ValueError):
             return number(text)
     return text
+
+
+def _label_and_weight(text: str) -> tuple[int | float | str, int | float]:
+    label, weight = map(_number_or_text, text.rpartition("=")[::2])
+    if label == "" or isinstance(weight, str):
+        raise ValueError(f"--class-weight must be 'balanced', or such as 'yes=5'. Got {text!r}.")
+    return label, weight
 
 
 def _column_and_kind(text: str) -> tuple[str, str]:

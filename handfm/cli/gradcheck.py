@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from handfm import gradcheck, reference
+from handfm.data.dataset import Dataset
 from handfm.data.examples import Examples
 from handfm.data.rows import Array, Rows
-from handfm.estimators.classes import AFMRegressor
 from handfm.gradcheck import autograd
 from handfm.losses import LOSSES, Loss
 from handfm.models.afm import AFM
@@ -18,10 +18,13 @@ from handfm.models.base import Model
 from handfm.models.ffm import FFM
 from handfm.models.fm import FM
 from handfm.reference.batch import Arrays
-from handfm.solvers.sgd import defaults, steps
+from handfm.solvers import defaults
+from handfm.solvers.hyperparameters import Hyperparameters
+from handfm.solvers.sgd import Sgd
 from handfm.solvers.weights import Weights
 
-CASES = [(model, loss) for model in (FM(), FFM(), AFM()) for loss in LOSSES.values()]
+MODELS = FM(n_factors=3), FFM(n_factors=3), AFM(n_factors=3, attention_size=4, dropout=0.3)
+CASES = [(model, loss) for model in MODELS for loss in LOSSES.values()]
 TOLERANCES = {"central": 1e-6, "complex": 1e-10, "kernel": 1e-10, "autograd": 1e-10}
 LEGEND = {
     "central": "central differences of the loss",
@@ -29,12 +32,10 @@ LEGEND = {
     "kernel": "(before - after) / learning rate, for an SGD step of the compiled trainer",
     "autograd": "PyTorch's autograd",
 }
-N_FEATURES, N_FIELDS, SIZES = 9, 3, {"n_factors": 3, "attention_size": 4}
+N_FEATURES, N_FIELDS = 9, 3
 ROW_LENGTHS = (0, 1, 2, 3, 4, 5, 6, 6)
 LEARNING_RATE = 0.5
-SETTINGS = AFMRegressor(
-    optimizer="sgd", learning_rate=LEARNING_RATE, l2_linear=0, l2_factors=0, dropout=0.3
-)
+PLAIN_SGD = Hyperparameters(optimizer="sgd", learning_rate=LEARNING_RATE, l2_linear=0, l2_factors=0)
 FLOOR = 1e-3  # below the size of any real gradient here, for a block whose gradient is zero
 
 
@@ -93,14 +94,14 @@ def make_problem(model: Model, loss: Loss, rng: np.random.Generator) -> Problem:
     fields = rng.integers(N_FIELDS, size=n_entries)
     indptr = np.cumsum([0, *ROW_LENGTHS])
     rows = Rows(indptr, features, x, fields, n_features=N_FEATURES, n_fields=N_FIELDS)
-    y = rng.uniform(0, 3, n_rows) if loss.has_units else rng.choice([-1.0, 1.0], n_rows)
+    y = rng.choice([-1.0, 1.0], n_rows) if loss.is_binary else rng.uniform(0, 3, n_rows)
     # With b small beside e W, each ReLU is on for some pairs and off for others. One that is
     # always on or always off has no gradient by b, which would leave nothing to check.
     params = {
         name: np.array(rng.normal(0, 0.05 if name == "b" else 0.7, shape))
-        for name, shape in model.shapes(N_FEATURES, N_FIELDS, SIZES).items()
+        for name, shape in model.shapes(N_FEATURES, N_FIELDS).items()
     }
-    mask = model.dropout_masks(SETTINGS, params, rng, n_rows)
+    mask = model.dropout_masks(rng, n_rows)
     return Problem(model, loss, params, rows, y, mask)
 
 
@@ -109,7 +110,7 @@ def compare(
 ) -> Iterator[tuple[str, dict[str, float | None], str]]:
     """Each block's name, its error by each method, and what is wrong with it, if anything."""
     model, _, params, rows, y, mask = problem
-    maths, loss = model.reference, problem.loss.value_and_slope
+    maths, loss = model.reference, problem.loss.value_and_derivative
     batch, dropout = reference.pad(rows), {} if mask is None else {"mask": mask}
 
     def summed_loss(point: Arrays) -> Array:
@@ -144,11 +145,13 @@ def compare(
 
 
 def kernel_gradients(problem: Problem) -> Arrays:
-    """What training really applies: a step on each row, always from the same point, summed."""
+    """Sum what training really applies: a step on each row, always from the same point."""
     model, loss, params, rows, y, mask = problem
-    weights = Weights.zeros(model, loss, SIZES, (N_FEATURES, N_FIELDS), "float64")
-    examples = Examples(rows, y, np.ones(len(y)))
-    step = steps.stepper(weights, defaults.rule(weights, SETTINGS), examples, SETTINGS)
+    examples, shape = Examples(rows, y, np.ones(len(y))), (N_FEATURES, N_FIELDS)
+    data = Dataset(chunks=[examples], shape=shape, has_classes=loss.is_binary)
+    solver = Sgd(PLAIN_SGD, data, None, model, loss)
+    solver.weights = weights = Weights.zeros(model, loss, shape, "float64")
+    step = solver.stepper(defaults.rule(weights, PLAIN_SGD), examples)
     gradients = {name: np.zeros(before.shape) for name, before in params.items()}
     for row in range(len(rows)):
         for name, before in params.items():

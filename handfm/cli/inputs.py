@@ -3,20 +3,23 @@
 import argparse
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from handfm.cli import flags
+from handfm.data.messages import ArgumentError
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.frames import listed
+from handfm.estimators.checks import check_values
 from handfm.estimators.evaluating import trained_on
-from handfm.estimators.libffm_model import NotLibffmError, load_libffm_model
-from handfm.estimators.loading import load
-from handfm.estimators.recommender.estimator import FMRecommender
-from handfm.estimators.settings import check_values
+from handfm.estimators.loading import load, load_libffm_model
+from handfm.estimators.recommender import FMRecommender
 from handfm.io.cells import holds_numbers
 from handfm.io.data_file import CHUNK_ROWS, FORMATS, DataFile, find_format
 from handfm.io.opening import Copy, FilePath
+from handfm.storage.libffm import NotLibffmError
 
 ZIP_MAGIC = b"PK\x03\x04"  # how an .npz file starts
 
@@ -73,7 +76,8 @@ def add_model_and_data(parser: argparse.ArgumentParser) -> None:
 def model_and_data(args: argparse.Namespace, model: Any = None) -> tuple[Any, DataFile]:
     """What `add_model_and_data` asked for. `model` is MODEL, if that has been read."""
     model = model or read_model(args.model)
-    check_values(model.set_params(**flags.given_settings(args, type(model))))
+    check_values(settings := flags.given_settings(args, type(model)))
+    model.set_params(**settings)
     return model, for_model(data_file(args, args.data), model)
 
 
@@ -156,6 +160,18 @@ def with_target(file: DataFile, saved_name: str | None) -> DataFile:
         f"Say which column of {file.path} is to be predicted, with --target. It reads as a table "
         f"with the columns {listed(file.columns())}."
     )
+
+
+@contextmanager
+def naming_errors(main: DataFile, **others: DataFile) -> Iterator[None]:
+    """Name the file and the line in any error. `others` are the files of further arguments."""
+    try:
+        with main.naming_errors():
+            yield
+    except ArgumentError as error:
+        name, cause = error.args
+        with others[name].naming_errors():
+            raise cause from None
 
 
 def rereadable(name: str) -> FilePath:

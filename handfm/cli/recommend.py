@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--taken",
         action="append",
         metavar="ITEM",
-        help="Repeat it, oldest first, for what someone new has taken, or one USER since training.",
+        help="Repeat it, oldest first, for the items of a new user, or of one USER since training.",
     )
     add("--exclude", action="append", metavar="ITEM", help="Leave it out. Repeat it for more.")
     outputs.add_output(parser)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from handfm.cli import flags, inputs, outputs
-from handfm.encoding.frames import CellError, match
-from handfm.estimators.recommender.estimator import FMRecommender, check_settings
-from handfm.estimators.recommender.fitting import SideError
+from handfm.encoding.frames import match
+from handfm.estimators.evaluating import check_hyperparameters
+from handfm.estimators.recommender import FMRecommender
 from handfm.io.data_file import DataFile
 
 TRAINING = ("user", "item", "time", "users", "items", "n_negatives")
@@ -18,12 +18,12 @@ _FOR_LABELS = ("task", "target", "weight", "valid", "stream", "skip_unlabelled")
 
 def add_training(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for --model recommender, where DATA is a log").add_argument
-    add("--user", metavar="COLUMN", help="Who took something. Default: user.")
-    add("--item", metavar="COLUMN", help="What they took. Default: item.")
+    add("--user", metavar="COLUMN", help="The users' ids. Default: user.")
+    add("--item", metavar="COLUMN", help="The items' ids. Default: item.")
     add("--time", metavar="COLUMN", help="When: dates, ISO text or numbers.")
     for side in ("users", "items"):
         add(f"--{side}", metavar="FILE", help=f"A table with a header: {side}' ids and features.")
-    add("--n-negatives", type=flags.positive, metavar="N", help="Sampled items in each step.")
+    add("--n-negatives", type=flags.positive, metavar="N", help="Sampled negatives in each step.")
 
 
 def add_lists(parser: Any) -> None:
@@ -33,7 +33,7 @@ def add_lists(parser: Any) -> None:
     add(
         "--exclude-seen",
         action=argparse.BooleanOptionalAction,
-        help="Leave out what a user has already taken. Default: on.",
+        help="Leave out the items that a user has interacted with. Default: on.",
     )
 
 
@@ -49,7 +49,7 @@ def prepare(args: argparse.Namespace) -> tuple[FMRecommender, Callable[..., None
     model = FMRecommender() if args.resume is None else read(args.resume)
     named = {name: getattr(args, name) for name in ("user", "item", "time", "n_negatives")}
     model.set_params(**{name: value for name, value in named.items() if value is not None})
-    check_settings(model.set_params(**flags.given_settings(args, FMRecommender)))
+    check_hyperparameters(model.set_params(**flags.given_settings(args, FMRecommender)))
     file = _log(args, model.user, model.item)
     paths = {"users": (args.users, model.user), "items": (args.items, model.item)}
     sides = {name: _table(*given, args.encoding) for name, given in paths.items() if given[0]}
@@ -57,15 +57,8 @@ def prepare(args: argparse.Namespace) -> tuple[FMRecommender, Callable[..., None
     tables = {name: side.read().X for name, side in sides.items()}
 
     def fit(callbacks: list[Any]) -> None:
-        try:
+        with inputs.naming_errors(file, **sides):
             model.fit(file.read().X, **tables, callbacks=callbacks)
-        except CellError:
-            with file.naming_errors():
-                raise
-        except SideError as error:
-            name, cause = error.args
-            with sides[name].naming_errors():
-                raise cause from None
         if model.time is not None:
             uses = ", ".join(f"{name} {use:g}" for name, use in model.time_weights_.items())
             outputs.say(args, f"Weights of the uses of time: {uses}.")

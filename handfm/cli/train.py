@@ -4,14 +4,16 @@ import argparse
 import copy
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from handfm.cli import console, flags, history, inputs, labels, outputs, recommender, training_file
-from handfm.data.rows import Array
+from handfm.cli import console, flags, history, inputs, outputs, recommender, tasks
+from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
+from handfm.encoding.labels import LabelCounts
 from handfm.estimators.classes import ESTIMATORS
-from handfm.estimators.evaluating import has_trained, trained_on
-from handfm.estimators.settings import check_settings
+from handfm.estimators.evaluating import check_hyperparameters, remember_target, trained_on
+from handfm.estimators.streaming import Stream
 from handfm.io.data_file import DataFile
 
 
@@ -24,14 +26,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=[*dict.fromkeys(model for model, _ in ESTIMATORS), "recommender"],
         help="Default: ffm for libffm text, and otherwise fm.",
     )
-    add("--task", choices=labels.TASKS, help="Default: binary if there are two labels.")
+    add("--task", choices=tasks.TASKS, help="Default: binary if there are two labels.")
     add("--target", metavar="COLUMN", help="The column of a table that is to be predicted.")
     add("--weight", metavar="COLUMN", help="A column of a table that weighs each row's loss.")
-    add("--valid", metavar="FILE", help="Validation rows, in the format of DATA.")
+    add("--valid", metavar="FILE", help="The validation set, in the format of DATA.")
     add("--stream", action="store_true", help="Hold only one chunk of DATA in memory.")
     add("--history", type=to_file, metavar="FILE", help="Each epoch's losses: .csv, or an image.")
-    add("--checkpoint", type=to_file, metavar="FILE", help="Save the run here after each epoch.")
-    add("--resume", metavar="FILE", help="Finish a checkpoint's run, or train a model further.")
+    add(
+        "--checkpoint",
+        type=to_file,
+        metavar="FILE",
+        help="Save a checkpoint here after each epoch.",
+    )
+    add("--resume", metavar="FILE", help="Finish a checkpoint's fit, or train a model further.")
     add("-q", "--quiet", action="store_true", help="Report no progress.")
     recommender.add_training(parser)
     inputs.add_skipping(parser)
@@ -43,44 +50,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     _check_paths(args)
     if args.model == "recommender":
-        return _fit_and_save(args, *recommender.prepare(args), lambda m: hasattr(m, "history_"))
+        return _fit_and_save(args, *recommender.prepare(args))
     recommender.refuse(args, recommender.TRAINING, "needs --model recommender")
     args.task = args.task or (args.loss and "regression")  # only regressors choose their loss
     model = None if args.resume is None else inputs.read_model(args.resume)
     file = inputs.with_target(inputs.data_file(args, args.data), model and trained_on(model).target)
     asked = flags.given_encoder(args, file)
     if model is None:
-        encoder = (copy.deepcopy(asked) or Encoder()) if file.format == "table" else None
-        file = inputs.for_encoder(replace(file, dtype=_early_check(args, file).dtype), encoder)
+        file = inputs.for_encoder(replace(file, dtype=_early_check(args, file).dtype), asked)
     else:
         _check_resumable(args, model, asked)
-        encoder, file = None, inputs.for_model(file, model)
-    valid_file = None if args.valid is None else _valid_file(args, file)
+        file = inputs.for_model(file, model)
+    others = {} if args.valid is None else {"eval_set": _valid_file(args, file)}
+    eval_set = next(tasks.chunks(others["eval_set"], None))[:2] if others else None
 
-    source, classes = training_file.source(file, args, encoder, model)
+    y = weight = None
+    with file.naming_errors():
+        if args.stream:
+            is_new_table = model is None and file.format == "table"
+            encoder = (copy.deepcopy(asked) or Encoder()) if is_new_table else None
+            X = Stream(partial(tasks.chunks, file, args.chunk_rows), encoder)
+            labels = X.labels
+        else:
+            X, y, weight, _ = next(tasks.chunks(file, None))
+            labels = LabelCounts(targets.flat_target(y, len(X if y is None else y)))
     if model is None:
-        task = "regression" if classes is None else "binary"
-        model = ESTIMATORS[_family(args, file), task](encoder=asked)
-    else:
-        encoder = model.encoder_
-    _configure(model, args, file, classes)
-    eval_set = None if valid_file is None else _eval_set(valid_file, encoder, classes)
-    outputs.say(args, f"{type(model).__name__}. {labels.describe(classes)}")
-    if encoder is not None:
-        outputs.say(args, encoder.summary())
+        model = ESTIMATORS[_family(args, file), tasks.choose(args.task, labels)](encoder=asked)
+    check_hyperparameters(model.set_params(**_settings(args, file, type(model))))
 
     def fit(callbacks: list[Any]) -> None:
-        with file.naming_errors():
-            model.fit(source, None, eval_set=eval_set, callbacks=callbacks)
+        with inputs.naming_errors(file, **others):
+            model.fit(X, y, weight, eval_set, callbacks)
 
-    _fit_and_save(args, model, fit, has_trained)
+    _fit_and_save(args, model, fit, file.target)
 
 
 def _fit_and_save(
-    args: argparse.Namespace, model: Any, fit: Callable[..., Any], has_learnt: Callable[..., bool]
+    args: argparse.Namespace, model: Any, fit: Callable[..., Any], target: str | None = None
 ) -> None:
     def save(path: str, training_state: bool = False) -> None:
-        # The file gets the settings that Python would have, for a `fit` on other data later.
+        if target is not None:
+            remember_target(model, target)
+        # The file gets the hyperparameters that Python would have, for a `fit` on other data later.
         model.set_params(warm_start=False, verbose=False)
         model.save(path, training_state=training_state)
         model.verbose = not args.quiet
@@ -92,7 +103,7 @@ def _fit_and_save(
         save(args.output)
     except KeyboardInterrupt:
         # A model that has taken no step must not replace an older file.
-        if has_learnt(model):
+        if hasattr(model, "history_"):
             with console.uninterrupted():
                 save(args.output)
             outputs.say(args, f"\nInterrupted. Saved the model so far as {args.output}.")
@@ -116,11 +127,9 @@ def _family(args: argparse.Namespace, file: DataFile) -> str:
 
 
 def _early_check(args: argparse.Namespace, file: DataFile) -> Any:
-    """Refuse bad settings before a long file is read, all but those that its labels decide."""
+    """Refuse bad flags before a long file is read, except the metric, which the task decides."""
     model = ESTIMATORS[_family(args, file), args.task or "binary"]()
-    model.set_params(**flags.given_settings(args, type(model)) | {"metric": None})
-    vars(model).update(class_weight=None)
-    check_settings(model)
+    check_hyperparameters(model.set_params(**_settings(args, file, type(model)) | {"metric": None}))
     return model
 
 
@@ -138,26 +147,16 @@ def _check_resumable(args: argparse.Namespace, model: Any, asked: Encoder | None
         )
 
 
-def _configure(model: Any, args: argparse.Namespace, file: DataFile, classes: Array | None) -> None:
-    settings = flags.given_settings(args, type(model))
-    if "class_weight" in settings and classes is not None:
-        settings["class_weight"] = labels.class_weight(settings["class_weight"], classes)
+def _settings(args: argparse.Namespace, file: DataFile, kind: type) -> dict[str, Any]:
+    settings = flags.given_settings(args, kind)
     if "linear_only" in settings and file.format != "table":
         settings["linear_only"] = [int(j) if j.isdecimal() else j for j in settings["linear_only"]]
-    check_settings(model.set_params(**settings))
+    return settings
 
 
 def _valid_file(args: argparse.Namespace, file: DataFile) -> DataFile:
     unlabelled = argparse.Namespace(**vars(args) | {"target": None, "weight": None})
     valid = inputs.data_file(unlabelled, args.valid)
     inputs.require_format(valid, [file.format])
-    return replace(valid, target=file.target, dtype=file.dtype, per_field=False)
-
-
-def _eval_set(file: DataFile, encoder: Encoder | None, classes: Array | None) -> tuple[Any, Any]:
-    file = inputs.for_encoder(file, encoder)
-    whole = file.read()
-    if encoder is not None:
-        with file.naming_errors():  # so that a bad cell is traced to this file, and not to DATA
-            encoder.transform(whole.X)
-    return whole.X, labels.targets(file, whole, classes)
+    same = {name: getattr(file, name) for name in ("target", "dtype", "holds_numbers")}
+    return replace(valid, **same, per_field=False)

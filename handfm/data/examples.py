@@ -1,4 +1,4 @@
-"""`Examples`: rows with their targets and weights."""
+"""`Examples`: rows with their targets and sample weights."""
 
 from __future__ import annotations
 
@@ -11,23 +11,23 @@ from handfm.data.rows import Array, Rows
 
 
 class Examples(NamedTuple):
-    """Rows to learn from."""
+    """Labelled rows."""
 
     rows: Rows
-    y: Array  # ±1, or the real target
-    weight: Array
+    y: Array  # (rows,) ±1 for a classifier, and otherwise the real target
+    weight: Array  # (rows,)
 
     def take(self, chosen: Array) -> Examples:
         return Examples(self.rows[chosen], self.y[chosen], self.weight[chosen])
 
     def weighted(self, class_weights: Array) -> Examples:
-        """With each class's weight applied, and without the rows that then weigh nothing."""
+        """Apply the weight of each class, and drop the rows whose weight is then 0."""
         result = self._replace(weight=self.weight * class_weights[(self.y > 0).astype(np.intp)])
         return result if result.weight.all() else result.take(result.weight > 0)
 
 
-def joined(parts: Sequence[Examples]) -> Examples:
-    """The rows of all the parts, in order."""
+def concatenate(parts: Sequence[Examples]) -> Examples:
+    """Join the rows of all the parts, in order."""
     all_rows = [part.rows for part in parts]
     lengths = np.concatenate([[0], *(np.diff(rows.indptr) for rows in all_rows)])
     entries = {

@@ -1,6 +1,7 @@
-"""A log of who took what, and the FM rows that it stands for.
+"""A log of interactions between users and items, and the FM rows that represent it.
 
-A row joins a query, which says who asks and when, to an item. Its features lie in blocks:
+A row joins a query, which describes the user and the time, to an item.
+Its features lie in blocks:
 
     item id | history | recent | period | item features | user features
 
@@ -34,12 +35,12 @@ class Log(NamedTuple):
 
     @property
     def lengths(self) -> Array:
-        """(users,) how many rows each has."""
+        """(users,) the number of interactions of each user."""
         return np.diff(self.indptr)
 
     @property
     def user(self) -> Array:
-        """(rows,) whose each row is."""
+        """(rows,) the user of each row."""
         return np.repeat(np.arange(len(self.indptr) - 1, dtype=np.int32), self.lengths)
 
     def of(self, users: Array) -> Log:
@@ -54,11 +55,11 @@ class Log(NamedTuple):
         return Log(np.append(0, np.cumsum(keep))[self.indptr], self.item[keep], self.time[keep])
 
     def has(self, items: Array) -> Array:
-        """Whether each user took each of their `items`, which is (users, n). Nobody took -1."""
+        """Whether each user interacted with each of their `items`, (users, n). -1 is no item."""
         return self.has_pairs(np.arange(len(items))[:, None], items)
 
     def has_pairs(self, user: Array, item: Array) -> Array:
-        """Whether each user took the item in the same place."""
+        """Whether user[i] interacted with item[i], for each i."""
         known, asked = np.sort(_pair(self.user, self.item)), _pair(user, item)
         return np.append(known, -2)[np.searchsorted(known, asked)] == asked
 
@@ -105,10 +106,10 @@ class Blocks(NamedTuple):
 
 
 class Step(NamedTuple):
-    """All that one step of training reads: B rows of whole users, and M negatives."""
+    """All that one step of training reads: B interactions, and M sampled negatives."""
 
     log: Log
-    users: Array  # (U,) whose log it is
+    users: Array  # (U,) the users whose interactions these are
     is_timed: bool  # whether any row of the epoch has recent items or a period
     period: Array  # (B,) each row's feature in the period block
     use: Array  # (B, 3) what each row's history, recent items and period are multiplied by
@@ -116,11 +117,11 @@ class Step(NamedTuple):
     without_id: Array  # (B + M,) True where a candidate is known by its features alone
     log_expected: Array  # (M,) the log of how often each negative is expected in M draws
     mask: Array  # (B, k) dropout on the query
-    weight: Array  # (B,) what each row's loss counts for
+    weight: Array  # (B,) the weight of each row's loss
 
 
 def query_rows(log: Log, blocks: Blocks, period: Array, use: Array, leave_out: bool = False) -> Any:
-    """The query side of rows, less the users' features, as a SciPy matrix.
+    """Return the input of the query tower, without the users' features, as a SciPy matrix.
 
     To recommend, each user has one query, made of all their items. To train (`leave_out`), each
     row of the log has one: its history is the user's other items, and only those of earlier

@@ -49,13 +49,13 @@ class Categorical(_OneCategory):
     """A feature for each category, and `<other>` for the rare and the unseen."""
 
     kind = "categorical"
-    n_counted = 0  # cells or tags so far, but for missing ones; the first release did not say
 
     def __init__(self, name: str, separator: str) -> None:
         super().__init__(name, separator)
         self.features: dict[str, int] = {}
         self.rare: dict[str, int] = {}  # the counts of categories that have no feature yet
         self.only_numbers = False
+        self.n_counted = 0  # the cells or tags so far that were not missing
 
     @property
     def other(self) -> int:

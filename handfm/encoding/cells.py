@@ -140,7 +140,7 @@ def digest(table: Collection[Cells]) -> int:
 
 
 def has_digest(table: Collection[Cells], saved: int | None) -> bool:
-    if saved is not None and saved < 2**32:  # the first release saved a CRC
+    if saved is not None and saved < 2**32:  # a CRC, which can't be migrated without its table
         return saved == zlib.crc32(b"".join(cells.as_bytes() for cells in table))
     return saved is not None and saved == digest(table)
 

@@ -32,9 +32,6 @@ class Entries(NamedTuple):
 
 class Column:
     kind: str
-    # The first release kept no-break spaces and printed lists as they were. What it fitted lacks
-    # this attribute, and must go on encoding as it did.
-    is_literal = True
 
     def __init__(self, name: str, separator: str) -> None:
         self.name = name

@@ -10,17 +10,18 @@ import numpy as np
 
 from handfm.data.configurable import Configurable, not_fitted
 from handfm.data.rows import Array, Rows
-from handfm.encoding import encoder_state, fitting, frames, guards
+from handfm.encoding import fitting, frames, guards
 from handfm.encoding.assembly import FeatureNames, from_cells, from_entries
 from handfm.encoding.categories import Categorical
 from handfm.encoding.cells import Cells, as_list, cells_of, digest, has_digest
 from handfm.encoding.column import Column
+from handfm.encoding.kinds import Choice
 from handfm.encoding.values import printable
 
 FEW_ROWS = 16  # up to here, plain Python is quicker than setting up arrays
-_FITTED = {"kinds_", "n_features_", "n_features_in_", "feature_names_in_"}  # what `_adopt` sets
-_FITTED |= {"_reasons", "_min_count", "_checksum", "_columns", "_shares_columns", "_names"}
-_FITTED |= {"_field_names", "_field_columns", "_fields"}
+FITTED_ATTRIBUTES = {"kinds_", "n_features_", "n_features_in_", "feature_names_in_", "_reasons"}
+FITTED_ATTRIBUTES |= {"_min_count", "_checksum", "_columns", "_shares_columns", "_names"}
+FITTED_ATTRIBUTES |= {"_field_names", "_field_columns", "_fields"}
 
 
 class Encoder(Configurable):
@@ -138,19 +139,6 @@ class Encoder(Configurable):
         vars(twin).update(vars(self))
         return twin
 
-    def __getstate__(self) -> dict[str, Any]:
-        """What was fitted goes as it is saved, so that a pickle names no private class."""
-        given = {k: v for k, v in vars(self).items() if k not in _FITTED}
-        return {"attributes": given, "fitted": encoder_state.dump_fitted(self)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "attributes" not in state:  # the first release pickled the columns themselves
-            vars(self).update(state)
-            state = self.__getstate__()
-        vars(self).update(state["attributes"])
-        if state["fitted"] is not None:
-            self._adopt(encoder_state.restore_fitted(state["fitted"]))
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "kinds_")
 
@@ -165,8 +153,7 @@ class Encoder(Configurable):
         )
 
     def _fit(self, table: Any) -> dict[str, Cells]:
-        fitted, cells = fitting.fit(self, table)
-        self._adopt(fitted)
+        cells = fitting.fit(self, table)
         self._remember(cells)
         return cells
 
@@ -214,9 +201,16 @@ class Encoder(Configurable):
             self._columns, self._shares_columns = list(map(copy.copy, self._columns)), False
         return self._columns
 
-    def _adopt(self, fitted: fitting.Fitted) -> None:
-        choices, columns, n_features, self._min_count, self._checksum = fitted
-        self._columns = columns
+    def _set_columns(
+        self,
+        choices: dict[str, Choice],
+        columns: list[Column],
+        n_features: int,
+        min_count: int,
+        checksum: int | None = None,
+    ) -> None:
+        """Take a choice for each of the table's columns, and a fitted `Column` for each field."""
+        self._columns, self._min_count, self._checksum = columns, min_count, checksum
         self._shares_columns = False
         self._reasons = {name: choice.reason for name, choice in choices.items()}
         self._names = FeatureNames(columns, n_features)
@@ -260,22 +254,14 @@ class Encoder(Configurable):
         if not self.__sklearn_is_fitted__():
             raise not_fitted(type(self).__name__)
 
-    def _to_state(self) -> dict[str, Any]:
-        """The settings and all that was fitted, as plain data for JSON."""
-        return encoder_state.dump(self)
-
-    @classmethod
-    def _from_state(cls, state: Any) -> Encoder:
-        """The inverse of `_to_state`. A damaged state raises ValueError."""
-        return encoder_state.restore(cls, state)
-
 
 def fit_chunks(encoder: Encoder, chunks: Iterable[Any]) -> Encoder:
     """Fit on a stream of tables, in one pass. A `CellError` counts rows from its start.
 
     Kinds come from the first rows. Categories, bins and scales come from all of them.
     """
-    encoder._adopt(fitting.fit_stream(encoder, chunks))
+    stream = iter(chunks)
+    fitting.fit(encoder, fitting.head(stream), stream)
     return encoder
 
 

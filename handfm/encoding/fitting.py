@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 from handfm.data.messages import either, setting
 from handfm.data.rows import MAX_INDEX
@@ -16,16 +16,8 @@ STREAM_SAMPLE = 50_000  # a stream's kinds are chosen from at least this many ro
 MAX_BINS = 2**16
 
 
-class Fitted(NamedTuple):
-    choices: dict[str, kinds.Choice]  # for each of the table's columns
-    columns: list[Column]  # for each field
-    n_features: int
-    min_count: int
-    checksum: int | None = None  # of the table that was counted last
-
-
-def fit(encoder: Any, table: Any, later: Iterable[Any] = ()) -> tuple[Fitted, dict[str, Cells]]:
-    """What these settings learn from a table and any later ones, and the first table's cells."""
+def fit(encoder: Any, table: Any, later: Iterable[Any] = ()) -> dict[str, Cells]:
+    """Fit the encoder on a table and any later ones, and return the first table's cells."""
     check_settings(encoder)
     given = cells_of(frames.columns_of(table))
     if not any(map(len, given.values())):
@@ -43,16 +35,10 @@ def fit(encoder: Any, table: Any, later: Iterable[Any] = ()) -> tuple[Fitted, di
     n_rows = _count(columns, first)
     for chunk in later:
         cells = cells_of(frames.select(chunk, first, choices))
-        try:
+        with frames.rows_from(n_rows):
             n_rows += _count(columns, cells)
-        except frames.CellError as error:
-            raise frames.CellError(error.column, n_rows + error.row, error.problem) from None
-    return Fitted(choices, columns, *_number(encoder, columns, n_rows, asked)), first
-
-
-def fit_stream(encoder: Any, chunks: Iterable[Any]) -> Fitted:
-    stream = iter(chunks)
-    return fit(encoder, _head(stream), stream)[0]
+    encoder._set_columns(choices, columns, *_number(encoder, columns, n_rows, asked))
+    return first
 
 
 def check_settings(encoder: Any) -> None:
@@ -117,7 +103,7 @@ def _number(
     return n_features, settings.min_count
 
 
-def _head(stream: Iterator[Any]) -> Any:
+def head(stream: Iterator[Any]) -> Any:
     """The stream's first chunks as one table, with rows enough to choose kinds from."""
     chunks, n_rows = [], 0
     for chunk in stream:

@@ -2,7 +2,8 @@
 
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,24 @@ _FRAMES = [
 
 
 class CellError(ValueError):
-    """A cell that can't be read. `row` counts from 0; `problem` gives the value and the cure."""
+    """A cell that can't be read. `row` counts from 0, and `column` is None for the target y."""
 
-    def __init__(self, column: str, row: int, problem: str) -> None:
+    def __init__(self, column: str | None, row: int, problem: str) -> None:
         super().__init__(column, int(row), problem)
         self.column, self.row, self.problem = column, int(row), problem
 
     def __str__(self) -> str:
-        return f"Column {self.column!r}, row {self.row} (counting from 0): {self.problem}"
+        place = "In y" if self.column is None else f"Column {self.column!r}"
+        return f"{place}, row {self.row} (counting from 0): {self.problem}"
+
+
+@contextmanager
+def rows_from(first_row: int) -> Iterator[None]:
+    """Count the row of any `CellError` from the beginning of a stream, and not of its chunk."""
+    try:
+        yield
+    except CellError as error:
+        raise CellError(error.column, first_row + error.row, error.problem) from None
 
 
 def is_a(thing: Any, library: str, class_name: str) -> bool:

@@ -5,15 +5,13 @@ Each names all its columns at once, and is silent where the table is too small t
 
 import math
 import re
-import sys
-import warnings
 from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from handfm.data.messages import either
+from handfm.data.messages import either, warn
 from handfm.data.rows import Rows
 from handfm.encoding import kinds, values
 from handfm.encoding.categories import Categorical, Tally, TimePart
@@ -29,15 +27,6 @@ _SAMPLE_ROWS = 1000
 
 _CLOCK = re.compile(r"[^:]*\d[^:]*[ T:]\d\d?:\d\d")  # a date, then a time: not 09:00 - 10:00
 _FIT_A_SAMPLE = "Fit an Encoder on a fair sample of the rows, and give it to the model as encoder=."
-
-
-def warn(message: str) -> None:
-    """Warn at the caller's own line, which is outside this package."""
-    frame: Any = sys._getframe()
-    level = 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("handfm."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
 
 
 def warn_of_guesses(choices: Mapping[str, kinds.Choice]) -> None:

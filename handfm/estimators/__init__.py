@@ -1,1 +1,1 @@
-"""Private: the six estimators and their training. Import them from `handfm`."""
+"""The estimators: hyperparameters, `fit` and the predictions. Import them from `handfm`."""

@@ -1,28 +1,25 @@
-"""What every estimator shares: one fitted state, which is saved, pickled and undone as a whole."""
+"""What every estimator shares: one fitted state, which training builds and a file holds."""
 
 from __future__ import annotations
 
 import dataclasses
-import io
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from handfm import storage, training
 from handfm.data.configurable import Configurable, not_fitted
-from handfm.encoding.encoder import Encoder
-from handfm.estimators import archive
-from handfm.estimators.archive import Archive
-from handfm.io.opening import FilePath, atomic_write
+from handfm.io.opening import FilePath
+from handfm.solvers.base import Solver
+from handfm.training import FittedState, Record
 
+Callback = Callable[[Any, Record], Any]
 
-class Transaction(ExitStack):
-    """Holds files open while a call trains, and notes how to undo what it changes in place."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.undo: list[Callable[[], None]] = []
+# While an estimator's callbacks run, they see the state that is in training. Any other thread
+# goes on seeing the estimator's last finished state.
+_in_callback: ContextVar[tuple[Base, FittedState] | None] = ContextVar("callback", default=None)
 
 
 class FittedAttribute:
@@ -31,112 +28,121 @@ class FittedAttribute:
     def __init__(self, part: str, description: str) -> None:
         self.part, self.__doc__ = part, description
 
-    def __get__(self, model: Base | None, owner: type) -> Any:
-        return self if model is None else getattr(model._require_fitted(), self.part)
+    def __get__(self, estimator: Base | None, owner: type) -> Any:
+        return self if estimator is None else getattr(estimator._fitted, self.part)
 
-    def __set__(self, model: Base, value: Any) -> None:
-        setattr(model._require_fitted(), self.part, value)
+    def __set__(self, estimator: Base, value: Any) -> None:
+        setattr(estimator._fitted, self.part, value)
 
 
 class Base(Configurable):
-    """Settings, which a user may change at any time, and `_fitted`, which is all that was learnt.
+    """Hyperparameters, which a user may change at any time, and `_fitted`, which was learnt."""
 
-    Predictions and saved files come from `_fitted` alone, and training replaces it in one step.
-    """
+    _hyperparameter_class: Any  # the dataclass whose fields the solver reads
+    random_state: Any
 
-    _fitted: Any
-
-    history_ = FittedAttribute("history", "A dict of figures for each epoch.")
-    best_epoch_ = FittedAttribute("best_epoch", "The epoch whose parameters were kept, from 1.")
+    history_ = FittedAttribute("history", "A dict of figures for each epoch that chose the model.")
+    best_epoch_ = FittedAttribute("best_epoch", "The epoch that early stopping chose, from 1.")
+    passes_ = FittedAttribute(
+        "passes",
+        'A dict for every pass over the rows in the last fit. Its "stage" is "pretraining", '
+        '"training", "linear baseline", "refit" or "decay".',
+    )
 
     def save(self, path: FilePath, *, training_state: bool = False) -> None:
         """Write the model to one `.npz` file, which `handfm.load` reads.
 
         With `training_state`, the file also holds the optimizer's state and the progress of a
-        running `fit`, so that training goes on exactly as it would have.
+        running `fit`, so that training continues exactly as it would have.
         """
-        header, arrays = self._require_fitted().to_archive(training_state)
         # A subclass is saved as the estimator that it extends, since a file never names code.
-        kind = next(
-            kind for kind in type(self).__mro__ if kind.__module__.split(".")[0] == "handfm"
-        )
-        settings = {f.name: self._plain_setting(f.name) for f in dataclasses.fields(kind)}
-        with atomic_write(path) as file:
-            archive.write(file, {"estimator": kind.__name__, "settings": settings} | header, arrays)
+        kind = next(k for k in type(self).__mro__ if k.__module__.split(".")[0] == "handfm")
+        given = {field.name: getattr(self, field.name) for field in dataclasses.fields(kind)}
+        storage.save(path, kind.__name__, given, self._fitted, training_state)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
+        return hasattr(self, "_fitted")
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the saved format, and so names no private class."""
-        state = dict(vars(self))
-        if "_fitted" in state:
-            archive.write(file := io.BytesIO(), *self._fitted.to_archive(training_state=True))
-            state["_fitted"] = file.getvalue()
-        return state
+        fitted = {"_fitted": storage.to_bytes(self._fitted)} if hasattr(self, "_fitted") else {}
+        return vars(self) | fitted
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if isinstance(saved := state.get("_fitted"), bytes):
-            with archive.opened(io.BytesIO(saved), "The pickle") as opened:
-                self._fitted = self._read_fitted(opened)
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(storage.from_pickle(attributes))
 
-    @classmethod
-    def _from_archive(cls, saved: Archive, **unsaved: Any) -> Base:
-        """`unsaved` are the settings that a file can't hold."""
-        known = {field.name for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
-        settings = {name: v for name, v in saved.header["settings"].items() if name in known}
-        if settings.get("encoder") is not None:
-            settings["encoder"] = Encoder._from_state(settings["encoder"])
-        if isinstance(settings.get("class_weight"), list):
-            settings["class_weight"] = dict(settings["class_weight"])
-        model = cls(**settings | unsaved)
-        model._fitted = model._read_fitted(saved)
-        return model
-
-    def _read_fitted(self, saved: Archive) -> Any:
-        """The inverse of `_fitted.to_archive(training_state) -> (Header, Arrays)`."""
-        raise NotImplementedError
-
-    def _plain_setting(self, name: str) -> Any:
-        """A setting as JSON can hold it."""
-        value = getattr(self, name)
-        if isinstance(value, Encoder):
-            return value._to_state()
-        if isinstance(value, np.random.Generator | np.random.RandomState):
-            return self._fitted.weights.seed
-        if isinstance(value, Mapping):  # JSON's keys can only be text
-            return list(value.items())
-        if name == "dtype":
-            return np.dtype(value).name
-        return list(value) if isinstance(value, range) else value
-
-    def _require_fitted(self) -> Any:
+    @property
+    def _fitted(self) -> Any:
+        if (current := _in_callback.get()) is not None and current[0] is self:
+            return current[1]
         if "_fitted" not in vars(self):
             raise not_fitted(type(self).__name__)
-        return self._fitted
+        return vars(self)["_fitted"]
 
-    @contextmanager
-    def _undone_on_error(self) -> Iterator[Transaction]:
-        """Put the model back if training fails. Ctrl-C keeps a model that has begun to train."""
-        before = vars(self).get("_fitted")
-        with Transaction() as transaction:
+    @_fitted.setter
+    def _fitted(self, state: FittedState) -> None:
+        vars(self)["_fitted"] = state
+
+    def _check(self) -> None:
+        """Refuse hyperparameters that make no sense."""
+        raise NotImplementedError
+
+    def _hyperparameters(self, **overrides: Any) -> Any:
+        """Return the plain copy that training reads."""
+        names = (field.name for field in dataclasses.fields(self._hyperparameter_class))
+        return self._hyperparameter_class(**{n: getattr(self, n) for n in names} | overrides)
+
+    def _train(
+        self,
+        schema: Any,
+        data: Any,
+        validation_set: Any,
+        solver: Callable[..., Solver],
+        previous: FittedState | None,
+        callbacks: Sequence[Callback],
+        **overrides: Any,
+    ) -> None:
+        """Run the training loop, and take the state that it builds in one assignment."""
+        overrides.setdefault("random_state", self._seed(previous))
+        hyperparameters = self._hyperparameters(**overrides)
+        started: list[FittedState] = []
+
+        def after_epoch(record: Record) -> bool:
+            if not callbacks:
+                return False
+            token = _in_callback.set((self, started[0]))
             try:
-                yield transaction
-            except BaseException as error:
-                if isinstance(error, Exception) or vars(self).get("_fitted") is before:
-                    for undo in reversed(transaction.undo):
-                        undo()
-                    self._fitted = before
-                    if before is None:
-                        del self._fitted
-                raise
+                answers = [callback(self, dict(record)) for callback in callbacks]
+            finally:
+                _in_callback.reset(token)
+            self._check()  # a callback may change a hyperparameter, such as the learning rate
+            vars(hyperparameters).update(vars(self._hyperparameters(**overrides)))
+            return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
+
+        try:
+            self._fitted = training.train(
+                *(schema, data, validation_set, solver, hyperparameters, previous),
+                on_start=started.append,
+                after_epoch=after_epoch,
+            )
+        except (KeyboardInterrupt, SystemExit):  # keep a model that has begun to learn
+            if started and (started[0].history or started[0].weights.steps):
+                self._fitted = started[0]
+            raise
+
+    def _seed(self, previous: FittedState | None) -> int:
+        """Return the one number from which every random stream of a model follows."""
+        if isinstance(self.random_state, int | np.integer):
+            return int(self.random_state)
+        if previous is not None:
+            return previous.weights.seed
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31 - 1))
+        return int(np.random.default_rng(self.random_state).integers(2**63))
 
 
-def draw_seed(random_state: Any) -> int:
-    """One number from which every random stream of a model follows."""
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31 - 1))
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(2**63))
-    return int(random_state)
+def checked_callbacks(callbacks: Any) -> Sequence[Callback]:
+    callbacks = () if callbacks is None else callbacks
+    if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
+        raise TypeError("callbacks must be a list of functions of (model, record).")
+    return callbacks

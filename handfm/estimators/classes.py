@@ -1,20 +1,16 @@
-"""The six estimators: three models, each as a classifier and as a regressor."""
+"""The built-in models, each as a classifier and as a regressor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from handfm.estimators.settings import PARAMETERS
+from handfm.estimators.docstrings import CLASS_WEIGHT, FIELDS, LOSS, PARAMETERS
 from handfm.estimators.supervised import Estimator, Parameter
-from handfm.estimators.tasks import CLASS_WEIGHT, LOSS, Classification, Regression
+from handfm.estimators.tasks import Classification, Regression
 from handfm.models.afm import AFM
 from handfm.models.base import Model
 from handfm.models.ffm import FFM
 from handfm.models.fm import FM
 
-FIELDS = """
-    fields : list, optional
-        The field of each column of a matrix, as numbers from 0 or as names. Tables and libffm
-        files bring their own. Without it, each column is a field."""
 _ATTENTION = """
     attention_size : int
         t, the number of hidden units in the attention network.
@@ -29,8 +25,8 @@ _ATTENTION = """
 
 
 class _FM(Estimator):
-    def _models(self) -> list[Model]:
-        return [FM()]
+    def _model(self) -> Model:
+        return FM(self.n_factors)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -38,8 +34,8 @@ class _FFM(Estimator):
     n_factors: int = 8  # each vector has only one field to describe
     fields: Sequence[int | str] | None = None
 
-    def _models(self) -> list[Model]:
-        return [FFM()]
+    def _model(self) -> Model:
+        return FFM(self.n_factors)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -55,8 +51,9 @@ class _AFM(Estimator):
     attention_h_ = Parameter("h", "Its output weights h, of shape (t,).")
     attention_p_ = Parameter("p", "The projection p of the pooled vector, of shape (k,).")
 
-    def _models(self) -> list[Model]:
-        return [AFM(), FM()] if self.use_attention else [FM(), AFM()]
+    def _model(self) -> Model:
+        own = self.attention_size, self.l2_attention, self.dropout, self.pretrain_epochs
+        return AFM(self.n_factors, *own) if self.use_attention else FM(self.n_factors)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -13,8 +13,8 @@ import numpy as np
 from handfm.data.rows import Array, Rows
 from handfm.encoding.amounts import Scaled, Vector
 from handfm.encoding.frames import listed
+from handfm.encoding.schema import Schema
 from handfm.estimators import effects
-from handfm.estimators.reading import Schema
 
 
 class Part(NamedTuple):

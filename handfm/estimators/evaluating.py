@@ -1,16 +1,16 @@
 """What the command line needs of a fitted model, beyond its public methods."""
 
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from handfm import metrics
+from handfm.data.messages import warn
 from handfm.data.rows import Array
-from handfm.estimators import targets
 from handfm.estimators.supervised import Estimator
 
 EXACT_ROWS = 2**20  # AUC must rank all rows. Past this many, nearly equal scores are pooled.
@@ -26,21 +26,23 @@ class TrainedOn(NamedTuple):
 
 
 def trained_on(model: Estimator) -> TrainedOn:
-    schema = model._require_fitted().schema
+    schema = model._fitted.schema
     if schema.encoder is not None:
         formats = ["table"]
     elif schema.field_aware:
         formats = ["libffm" if schema.column_fields is None else "libsvm"]
     else:
         formats = ["libsvm", "libffm"]
-    return TrainedOn(formats, schema.dtype, model._fitted.target_name)
+    return TrainedOn(formats, schema.dtype, schema.target_name)
 
 
-def has_trained(model: Estimator) -> bool:
-    """Whether the model has taken any step."""
-    if not model.__sklearn_is_fitted__():
-        return False
-    return bool(model._fitted.weights.steps or model._fitted.weights.epochs)
+def remember_target(model: Estimator, name: str | None) -> None:
+    """Keep the name of the target column, so that later commands need not be told it."""
+    model._fitted.schema = replace(model._fitted.schema, target_name=name)
+
+
+def check_hyperparameters(model: Any) -> None:
+    model._check()
 
 
 def raw_scores(model: Estimator, X: Any) -> Array:
@@ -49,18 +51,18 @@ def raw_scores(model: Estimator, X: Any) -> Array:
 
 
 def evaluate(model: Estimator, scored: Iterable[tuple[Array, Array, Array]]) -> dict[str, float]:
-    """The model's metrics, from the raw scores, labels and weights of each chunk."""
-    loss, ranking = model._fitted.weights.loss, _Ranking()
+    """The model's metrics, from the raw scores, targets and weights of each chunk."""
+    loss, auc = model._fitted.weights.loss, _AucAccumulator()
     by_chunk: defaultdict[str, list[float]] = defaultdict(list)
     n_rows, chunk_weights = 0, []
-    for scores, labels, weight in scored:
-        loss.check_targets(y := targets.numbers(labels, model._fitted.classes))
+    for scores, y, weight in scored:
+        loss.check_targets(y)
         n_rows += len(y)
         if weight.any():
             chunk_weights.append(weight.sum())
             for name in loss.metrics:
                 if name == "auc":
-                    ranking.add(scores, y > 0, weight)
+                    auc.add(scores, y > 0, weight)
                 else:
                     by_chunk[name].append(loss.measure(name, scores, y, weight))
     if not chunk_weights:
@@ -70,13 +72,13 @@ def evaluate(model: Estimator, scored: Iterable[tuple[Array, Array, Array]]) -> 
     for name in loss.metrics:
         # A mean over all rows is a mean of the chunks' means. So is RMSE, under its root.
         pooled, parts = metrics.rmse if name == "rmse" else metrics.mae, by_chunk[name]
-        value = pooled(np.zeros(len(parts)), parts, chunk_weights) if parts else ranking.auc()
+        value = pooled(np.zeros(len(parts)), parts, chunk_weights) if parts else auc.auc()
         if not math.isnan(value):
             figures[name] = value
     return figures
 
 
-class _Ranking:
+class _AucAccumulator:
     """The scores of both classes, in bounded memory."""
 
     def __init__(self) -> None:
@@ -104,6 +106,6 @@ class _Ranking:
             is_positive, scores = np.nonzero(self._pools)
             weight = self._pools[is_positive, scores]
         if len(np.unique(is_positive[weight > 0])) < 2:
-            warnings.warn("All rows are of one class, so there is no AUC.", stacklevel=1)
+            warn("All rows are of one class, so there is no AUC.")
             return math.nan
         return metrics.auc(is_positive, scores, weight)

@@ -13,13 +13,13 @@ import numpy as np
 
 from handfm.data.limits import require_memory
 from handfm.data.rows import Array, Rows
+from handfm.encoding.schema import Schema
 from handfm.encoding.values import printable
 from handfm.estimators.columns import Columns, with_fields
 from handfm.estimators.effects import Levels, Table, by_level
-from handfm.estimators.fitted import Fitted
-from handfm.estimators.reading import Schema
 from handfm.reference import Batch, pad
 from handfm.solvers.weights import Weights
+from handfm.training import FittedState
 
 MAX_ENTRIES = 1000  # in one row, which then has 499,500 pairs
 MAX_STRENGTH_FIELDS = 2000  # a field by field matrix then takes 32 MB
@@ -75,7 +75,7 @@ class RowExplanation:
 class Explanation:
     """The scores of some rows, term by term. `explanation[i]` is row i.
 
-    A row is worked out when it is asked for, in float64, from a copy of the parameters that
+    A row is computed when it is asked for, in float64, from a copy of the parameters that
     these rows use. So further training changes nothing here.
     """
 
@@ -133,7 +133,7 @@ class Explanation:
         """
         F = self._few_fields()
         total = np.zeros(F * F)
-        depth = self._model.pair_depth(self._params)
+        depth = self._model.numbers_per_pair(self._params)
         for chosen, batch in self._batches(lambda n: n * n * depth):
             a, b, terms, _, _ = self._pairs(batch, chosen)
             cells = batch.f[:, a] * F + batch.f[:, b]
@@ -182,7 +182,7 @@ class Explanation:
 
         It has each `value` (or each `first` and `second`) that occurs, and in how many `rows`.
         `effect` is the mean, in those rows, of all the terms that either column takes part in,
-        less their mean in all rows. `std` is their standard deviation in those rows.
+        minus their mean in all rows. `std` is their standard deviation in those rows.
         """
         levels, places, table = self._effect(column, other)
         keys = ["value"] if other is None else ["first", "second"]
@@ -221,7 +221,7 @@ class Explanation:
         """(B, n) each entry's linear term, and share[b] of its pair with each other entry b."""
         with np.errstate(all="ignore"):
             linear = self._params["w"][batch.j] * batch.x
-            shares = linear + self._model.pair_sums(self._params, batch, share)
+            shares = linear + self._model.interaction_sums(self._params, batch, share)
             _require_finite(shares**2 * shares.shape[1], numbers)  # spreads need the squares
         return shares
 
@@ -246,9 +246,9 @@ class Explanation:
         return n_fields
 
     def _held(self, n: int) -> int:
-        """What `pair_sums` holds for a row: every pair, or less if the model has a short cut."""
-        every_pair = n * n * self._model.pair_depth(self._params)
-        return min(every_pair, self._model.numbers_held(self._params, n))
+        """How many numbers `interaction_sums` holds for a row of n entries."""
+        every_pair = n * n * self._model.numbers_per_pair(self._params)
+        return min(every_pair, self._model.memory(self._params, n))
 
     def _batches(
         self, held: Callable[[int], int], rows: Array | None = None
@@ -276,13 +276,13 @@ class Explanation:
         a, b = np.triu_indices(n, 1)
         is_pair = batch.paired[:, a] & batch.paired[:, b]
         with np.errstate(all="ignore"):
-            terms, alpha = self._model.pair_terms(self._params, batch, a, b)
+            terms, alpha = self._model.interaction_terms(self._params, batch, a, b)
         _require_finite(terms, numbers)
         # A linear_only feature's vector is 0, unless it was set by hand. Then FM and FFM use it.
         return a, b, terms, alpha, is_pair | (terms != 0)
 
 
-def explain(fitted: Fitted, X: Any, owner: str) -> Explanation:
+def explain(fitted: FittedState, X: Any, owner: str) -> Explanation:
     """Explain a fitted model's scores for X. `owner` names the estimator in errors."""
     weights, schema = fitted.weights, fitted.schema
     if not weights.model.has_kernel:

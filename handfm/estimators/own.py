@@ -11,17 +11,15 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from handfm.estimators import tasks
-from handfm.estimators.archive import Archive, UnusableError
-from handfm.estimators.classes import FIELDS
-from handfm.estimators.fitted import Fitted
-from handfm.estimators.settings import PARAMETERS
+from handfm.estimators.docstrings import CLASS_WEIGHT, FIELDS, LOSS, PARAMETERS
 from handfm.estimators.supervised import Estimator
 from handfm.models.base import Model
 from handfm.models.own import SIGNATURES, OwnModel
 from handfm.reference.batch import Arrays
-from handfm.solvers.base import Solver
-from handfm.solvers.sgd.minibatch import MiniBatchSgd
-from handfm.solvers.sgd.solver import Sgd
+from handfm.solvers.hyperparameters import MiniBatchHyperparameters
+from handfm.solvers.minibatch import MiniBatchSgd
+from handfm.solvers.sgd import Sgd
+from handfm.solvers.supervised import SupervisedSolver
 
 _OWN = """
     model : module, or any object
@@ -39,58 +37,44 @@ class _Own(Estimator):
     fields: Sequence[int | str] | None = None
     dtype: str = "float64"
 
+    _hyperparameter_class = MiniBatchHyperparameters
+
     @property
     def params_(self) -> Arrays:
         """The blocks of parameters, as `forward` takes them. They are the live arrays."""
-        return dict(self._require_fitted().weights.params)
+        return dict(self._fitted.weights.params)
 
     @property
     def score_scale_(self) -> tuple[float, float]:
         """(a, b), where the score is a + b × `forward`'s. A classifier has (0, 1)."""
-        weights = self._require_fitted().weights
+        weights = self._fitted.weights
         return weights.offset, weights.gain
 
-    def _models(self) -> list[Model]:
-        return [OwnModel(self.model)]
+    def _model(self) -> Model:
+        return OwnModel(self.model, self.n_factors)
 
-    def _solver(self) -> type[Solver]:
+    def _solver(self) -> type[SupervisedSolver]:
         return MiniBatchSgd if (solver := super()._solver()) is Sgd else solver
-
-    def _plain_setting(self, name: str) -> Any:
-        return None if name == "model" else super()._plain_setting(name)
-
-    def _read_fitted(self, saved: Archive) -> Fitted:
-        try:
-            model = OwnModel(vars(self).pop("_trained_model", self.model))
-        except ValueError as error:
-            raise UnusableError(
-                f"{saved.name} holds the parameters of a model of your own, and never its code. "
-                f"Open it in Python, with handfm.load(path, model=mine). {error}"
-            ) from None
-        return Fitted.from_archive(saved, [model], self._has_classes)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__() | {"model": _picklable(self.model)}
-        if (
-            "_fitted" in state
-            and (trained := self._fitted.weights.model.identity) is not self.model
-        ):
+        if "_fitted" in state and (trained := self._fitted.weights.model.source) is not self.model:
             state["_trained_model"] = _picklable(trained)
         return state
 
     def __sklearn_clone__(self) -> _Own:
-        settings = self.get_params(deep=False)  # a module can't be copied, and need not be
-        return type(self)(**copy.deepcopy(settings, {id(self.model): self.model}))
+        given = self.get_params(deep=False)  # a module can't be copied, and need not be
+        return type(self)(**copy.deepcopy(given, {id(self.model): self.model}))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(_Own, tasks.Classification):
-    __doc__ = f"Your own model, for two classes.\n{PARAMETERS}{tasks.CLASS_WEIGHT}{_OWN}{FIELDS}"
+    __doc__ = f"Your own model, for two classes.\n{PARAMETERS}{CLASS_WEIGHT}{_OWN}{FIELDS}"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Regressor(_Own, tasks.Regression):
-    __doc__ = f"Your own model, for a real target.\n{PARAMETERS}{tasks.LOSS}{_OWN}{FIELDS}"
+    __doc__ = f"Your own model, for a real target.\n{PARAMETERS}{LOSS}{_OWN}{FIELDS}"
 
 
 class _Imported:

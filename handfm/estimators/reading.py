@@ -1,303 +1,110 @@
-"""`Schema`: the one path from whatever a caller passes as X to checked `Rows`."""
+"""From the arguments of `fit` to a schema and the datasets that the training loop takes."""
 
 from __future__ import annotations
 
-import copy
-import warnings
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from handfm.data.limits import MAX_FIELDS, MAX_IMPLICIT_FIELDS
-from handfm.data.messages import setting
-from handfm.data.rows import Array, Rows, canonical, checked_indices, from_matrix
-from handfm.encoding import frames, guards
+from handfm.data.dataset import Dataset, StreamedDataset
+from handfm.data.examples import Examples
+from handfm.data.messages import in_argument
+from handfm.data.rows import Array, Rows
+from handfm.encoding import frames, labels, targets
 from handfm.encoding.encoder import Encoder
-from handfm.io.opening import option
-from handfm.io.per_field import Numbering
+from handfm.encoding.labels import LabelCounts
+from handfm.encoding.schema import Schema
+from handfm.estimators.streaming import Stream
+from handfm.losses import Loss
 from handfm.models.base import Model
 
 
-@dataclass(frozen=True)
-class Schema:
-    """What a model knows of its input."""
+@dataclass
+class Reader:
+    """Reads the input of one call, as an estimator's hyperparameters say."""
 
-    dtype: str
-    normalize: bool = False
-    field_aware: bool = False
-    n_features: int = 0
-    n_fields: int = 0
-    encoder: Encoder | None = None
-    column_fields: Array | None = None  # FFM's field for each column of a matrix
-    feature_names: Sequence[str] | None = None
-    field_names: Sequence[str] | None = None
-    given_fields: Any = None  # the setting that `column_fields` was last found to agree with
+    owner: str  # the estimator's name, for errors
+    model: Model
+    loss: Loss
+    encoder: Encoder | None
+    fields: Any
+    linear_only: Any
+    class_weight: Mapping[Any, float] | str | None
+    files: ExitStack  # closes the temporary files when the call ends
+    undo: ExitStack  # undoes the growth of an encoder, if the call fails
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """How many features and fields a model needs. Without fields, each column is one."""
-        return self.n_features, self.n_fields or self.n_features
-
-    @cached_property
-    def numbering(self) -> Numbering | None:
-        """What each feature stands for, if the training file's indices restarted in each field."""
-        return None if self.encoder else Numbering.of(self.feature_names)
-
-    @classmethod
-    def learn(
-        cls, X: Any, settings: Any, model: Model, fitted: Encoder | None, more_to_come: bool
+    def new_schema(
+        self, empty: Schema, X: Any, y: Any, classes: Any, more_to_come: bool
     ) -> tuple[Schema, Rows]:
-        """The schema of a first training set, and its rows. `fitted` is an encoder fitted on X."""
-        schema = cls(np.dtype(settings.dtype).name, bool(settings.normalize))
-        if frames.is_table(X) and (settings.encoder is not None or not _is_bare_matrix(X)):
-            encoder = copy.copy(fitted or settings.encoder) or Encoder()
-            if encoder.__sklearn_is_fitted__():
-                rows = encoder.transform(X)
-            else:
-                rows = encoder._extended(X)[0] if more_to_come else encoder.fit_transform(X)
-            schema = replace(schema, encoder=encoder)
-        elif settings.encoder is not None:
-            raise ValueError(
-                f"encoder is set, but X is {type(X).__name__}, which is taken as it is. Pass a "
-                "table (a DataFrame, or a dict of columns), or leave encoder out."
+        """Learn the features and the classes of a first training set, and return X as rows."""
+        X, encoder = (X.sample, X.encoder) if (stream := _stream(X)) else (X, self.encoder)
+        schema, rows = empty.learn(X, encoder, self.fields, self.model.has_kernel, more_to_come)
+        if not self.loss.is_binary:
+            return schema, rows
+        if classes is not None:
+            found = LabelCounts(targets.flat_target(classes, len(classes))).classes()
+        else:
+            counts = stream.labels if stream else LabelCounts(targets.flat_target(y, len(rows)))
+            found = counts.classes(more_to_come)
+        return replace(schema, classes=found), rows
+
+    def extended_schema(self, schema: Schema, X: Any) -> tuple[Schema, Rows]:
+        """Make room for the features that are new in X, and return X as rows."""
+        grows = self.encoder is None or not self.encoder.__sklearn_is_fitted__()
+        pieces: Any = [(X, 0)]
+        if stream := _stream(X):  # only a vocabulary can learn more from every chunk than from one
+            chunks = ((chunk.X, chunk.first_row) for chunk in stream.read())
+            pieces = chunks if schema.encoder or schema.numbering else [(stream.sample, 0)]
+        for piece, first_row in pieces:
+            with frames.rows_from(first_row):
+                schema, rows = schema.extend(piece, self.owner, self.fields, grows, self.undo)
+        return schema, rows
+
+    def datasets(
+        self, schema: Schema, X: Any, rows: Rows | None, y: Any, weight: Any, eval_set: Any
+    ) -> tuple[Dataset, Dataset | None]:
+        """Return the training data and any validation set. `rows` is X, if it is encoded."""
+        about: dict[str, Any] = {"shape": schema.shape, "has_classes": schema.classes is not None}
+        if stream := _stream(X):
+            file = self.files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            about |= {"n_rows": stream.n_rows, "chunk_rows": stream.chunk_rows}
+            data: Dataset = StreamedDataset(
+                chunks=stream.encode(schema, self._examples, file), **about
             )
         else:
-            rows = X if isinstance(X, Rows) else from_matrix(X)
-            if rows.feature_names is None and not schema.normalize:  # else an Encoder's, say
-                guards.warn_of_uncentred(rows)
-        if len(rows) == 0 or rows.n_features == 0:
-            raise ValueError(
-                f"X has {len(rows)} sample(s) and {rows.n_features} feature(s) "
-                f"(shape={rows.shape}) while a minimum of 1 is required."
-            )
-        if not model.field_aware:
-            return schema._covering(rows)
-        if rows.fields is not None and settings.fields is not None:
-            raise ValueError(
-                f"X has fields of its own, as tables do, so leave {setting('fields')} out."
-            )
-        # A kernel needs a field for each entry. NumPy's `pad` makes each column one by itself.
-        if rows.fields is None and (model.has_kernel or settings.fields is not None):
-            fields, names = _column_fields(settings.fields, rows.n_features)
-            schema = replace(schema, column_fields=fields, n_fields=int(fields.max()) + 1)
-            schema = replace(schema, field_names=names, given_fields=settings.fields)
-        has_fields = rows.fields is not None or schema.column_fields is not None
-        return replace(schema, field_aware=has_fields)._covering(rows)
+            data = Dataset(chunks=[self._examples(schema, X, y, weight, rows)], **about)
+        if self.linear_only is not None:
+            found = [schema.features_of(self.linear_only, chunk.rows) for chunk in data]
+            data.linear_only = np.unique(np.concatenate(found))
+        class_weights = self._class_weights(schema.classes, data)
+        if not any(data := data.weighted(class_weights)):
+            raise ValueError("There are no rows, or all have a weight of zero: nothing to learn.")
+        if eval_set is None:
+            return data, None
+        with in_argument("eval_set"):
+            examples = self._examples(schema, *eval_set).weighted(class_weights)
+        return data, data.validation_set(examples)
 
-    def changed_settings(self, settings: Any) -> list[str]:
-        """The settings that no longer say how this schema reads rows."""
-        fields, encoder = getattr(settings, "fields", None), settings.encoder
-        holds = {
-            "dtype": np.dtype(settings.dtype).name == self.dtype,
-            "normalize": settings.normalize == self.normalize,
-            "fields": fields is self.given_fields or self._has_fields(fields),
-            "encoder": encoder is None or _is_earlier_form(encoder, self.encoder),
-        }
-        return [name for name, is_same in holds.items() if not is_same]
+    def _examples(
+        self, schema: Schema, X: Any, y: Any, weight: Any = None, rows: Rows | None = None
+    ) -> Examples:
+        rows = schema.rows(X, self.owner) if rows is None else rows
+        numbers = targets.numbers(y, len(rows), schema.classes)
+        self.loss.check_targets(numbers)
+        return Examples(rows, numbers, targets.sample_weights(weight, len(rows)))
 
-    def _has_fields(self, fields: Any) -> bool:
-        if self.column_fields is None:
-            return fields is None
-        return np.array_equal(_column_fields(fields, self.n_features)[0], self.column_fields)
-
-    def extend(self, X: Any, settings: Any, undo: list[Callable[[], None]]) -> tuple[Schema, Rows]:
-        """The schema with room for whatever is new in more training data, and those rows.
-
-        The encoder grows in place, since a copy would cost by its size, and `undo` is told how.
-        """
-        came_fitted = settings.encoder is not None and settings.encoder.__sklearn_is_fitted__()
-        if self.encoder is not None and frames.is_table(X) and not came_fitted:
-            rows, put_back = self.encoder._extended(X)
-            undo.append(put_back)
-            return self._covering(rows)
-        rows = self._as_rows(X, type(settings).__name__)
-        if self.encoder is not None:  # only a table can teach the encoder
-            return self, self._finished(rows)
-        if self.column_fields is not None and rows.n_features > self.n_features:
-            raise ValueError(
-                f"X has {rows.n_features} features, but {setting('fields')} covered "
-                f"{self.n_features}. Give a field for every column that will ever appear."
-            )
-        return replace(self, given_fields=getattr(settings, "fields", None))._covering(rows)
-
-    def rows(self, X: Any, owner: str) -> Rows:
-        """X as rows that a kernel can trust. `owner` names the estimator in errors."""
-        return self._finished(self._as_rows(X, owner))
-
-    def _as_rows(self, X: Any, owner: str) -> Rows:
-        if isinstance(X, Rows):
-            if self.numbering is not None:
-                return self.numbering.renumbered(X)
-            if isinstance(X.feature_names, Numbering):
-                raise ValueError(
-                    f"{owner} was fitted on indices as they are written, so read these rows "
-                    f"without {option('per_field', True)} too."
-                )
-            return X
-        if self.encoder is not None:
-            if not frames.is_table(X):
-                raise ValueError(
-                    f"{owner} was fitted on a table, and got {type(X).__name__}. Pass a DataFrame "
-                    f"or a dict with the columns {', '.join(self.encoder.kinds_)}."
-                )
-            return self.encoder.transform(X)
-        if isinstance(X, dict) and frames.is_table(X):
-            raise ValueError(f"{owner} was fitted on a matrix or Rows, so it can't read a table.")
-        rows = from_matrix(X)
-        if rows.n_features != self.n_features:
-            raise ValueError(
-                f"X has {rows.n_features} features, but {owner} is expecting {self.n_features} "
-                "features as input. Build it with the columns of the training matrix."
-            )
-        return rows
-
-    def _covering(self, rows: Rows) -> tuple[Schema, Rows]:
-        schema = self
-        if rows.n_features >= self.n_features:
-            names = rows.feature_names
-            if names is None and rows.n_features == self.n_features:
-                names = self.feature_names
-            schema = replace(schema, n_features=rows.n_features, feature_names=names)
-        if rows.n_fields > self.n_fields:
-            schema = replace(schema, n_fields=rows.n_fields, field_names=rows.field_names)
-        if self.field_aware and schema.n_fields > MAX_FIELDS:
-            raise ValueError(
-                f"X has {schema.n_fields:,} fields, and FFM's limit is {MAX_FIELDS:,}. Number the "
-                "fields from 0 without gaps, or use FM."
-            )
-        return schema, schema._finished(rows)
-
-    def _finished(self, rows: Rows) -> Rows:
-        if self.normalize:  # first, so that an unknown feature still counts in the length
-            rows = _unit_length(rows)
-        if rows.values.dtype != self.dtype:
-            rows = _in_precision(rows, self.dtype)
-        if rows.n_features > self.n_features:
-            rows = rows._keep(rows.indices < self.n_features)._replace(n_features=self.n_features)
-        if not self.field_aware:
-            return rows
-        if rows.fields is None:
-            return self._with_column_fields(rows)
-        if rows.n_fields > self.n_fields:
-            rows = rows._keep(rows.fields < self.n_fields)._replace(n_fields=self.n_fields)
-        return rows
-
-    def _with_column_fields(self, rows: Rows) -> Rows:
-        if self.column_fields is None:
-            raise ValueError(
-                "This FFM was fitted with a field for each entry, and X has no fields. Pass Rows "
-                "with fields, as read_libffm and Encoder make them."
-            )
-        given = rows.indptr, rows.indices, rows.values, self.column_fields[rows.indices]
-        arrays = given if self._fields_rise else canonical(*given)
-        return Rows._trusted(*arrays, self.n_features, self.n_fields)
-
-    @cached_property
-    def _fields_rise(self) -> bool:
-        """Whether a row that is sorted by column is then sorted by field as well."""
-        return self.column_fields is not None and bool(np.all(np.diff(self.column_fields) >= 0))
-
-    def feature_fields(self) -> Array | None:
-        """The field of each feature of a table, even of one that no training row has."""
-        if self.encoder is None:
-            return None
-        fields = np.zeros(self.n_features, np.intp)
-        for field, column in enumerate(self.encoder._columns):
-            fields[[feature for feature, _ in column.names()]] = field
-        return fields
-
-    def features_of(self, linear_only: Any, rows: Rows) -> Array:
-        """The features of the columns that `linear_only` keeps out of the pairs."""
-        if linear_only is None:
-            return np.empty(0, np.intp)
-        if self.encoder is not None:
-            return np.array(self.encoder._features_of(*map(str, linear_only)), np.intp)
-        places = {name: field for field, name in enumerate(self.field_names or ())}
-        features, fields = [], []
-        for column in linear_only:
-            if isinstance(column, bool | np.bool_):
-                raise ValueError("linear_only takes the columns' numbers or names, not a mask.")
-            if isinstance(column, Integral) and 0 <= int(column) < self.n_features:
-                features.append(int(column))
-            elif isinstance(column, str) and column in places and rows.fields is not None:
-                fields.append(places[column])
-            else:
-                raise ValueError(
-                    f"{setting('linear_only')} has {column!r}, which is no column of X. Give "
-                    f"numbers from 0 to {self.n_features - 1}, or names if X has them."
-                )
-        in_fields: Any = rows.indices[np.isin(np.asarray(rows.fields), fields)] if fields else []
-        return np.concatenate((features, in_fields)).astype(np.intp)
+    def _class_weights(self, classes: Array | None, data: Dataset) -> Array:
+        if self.class_weight is None or classes is None:
+            return np.ones(2)
+        if isinstance(self.class_weight, Mapping):
+            return labels.class_weights(self.class_weight, classes)
+        totals = sum((np.bincount(y > 0, weight, 2) for _, y, weight in data), np.zeros(2))
+        return totals.sum() / (2 * np.where(totals > 0, totals, 1))  # "balanced"
 
 
-def _is_earlier_form(given: Encoder, fitted: Encoder | None) -> bool:
-    """Whether `fitted` could have come from the `encoder` setting."""
-    if (
-        fitted is None
-        or Encoder(**given.get_params())._to_state() != Encoder(**fitted.get_params())._to_state()
-    ):
-        return False
-    return not given.__sklearn_is_fitted__() or (given.kinds_, given.n_features_) == (
-        fitted.kinds_,
-        fitted.n_features_,
-    )
-
-
-def _is_bare_matrix(table: Any) -> bool:
-    """Whether this is pandas around a numeric array, with no column names to go by."""
-    if not frames.is_a(getattr(table, "columns", None), "pandas", "RangeIndex"):
-        return False
-    kinds = {dtype.kind for dtype in table.dtypes}
-    if kinds <= set("fiu") and kinds != {"f"}:
-        warnings.warn(
-            "X has no column names, so its integers are taken as amounts. If any are ids or "
-            "categories, name the columns or pass encoder=Encoder().",
-            stacklevel=4,
-        )
-    return kinds <= set("fiu")
-
-
-def _column_fields(fields: Any, n_columns: int) -> tuple[Array, list[str] | None]:
-    """Each column's field number, and the fields' names if they were given by name."""
-    if fields is None:
-        if n_columns > MAX_IMPLICIT_FIELDS:
-            raise ValueError(
-                f"X has {n_columns:,} columns and no fields, and FFM makes each column a field "
-                f"only up to {MAX_IMPLICIT_FIELDS}. Give each column's, as {option('fields')}."
-            )
-        return np.arange(n_columns, dtype=np.int32), None
-    given = np.asarray(fields)
-    if len(given) != n_columns:
-        raise ValueError(
-            f"{setting('fields')} has {len(given)} items, but X has {n_columns} columns."
-        )
-    if given.dtype.kind in "UO":
-        names = list(dict.fromkeys(map(str, given)))
-        numbers = {name: number for number, name in enumerate(names)}
-        return np.array([numbers[str(name)] for name in given], np.int32), names
-    return checked_indices(given, "field", None)[0], None
-
-
-def _unit_length(rows: Rows) -> Rows:
-    lengths = np.diff(rows.indptr)
-    starts, lengths = rows.indptr[:-1][lengths > 0], lengths[lengths > 0]
-    if not len(starts):
-        return rows
-    x = rows.values.astype(np.float64)
-    x /= np.repeat(np.maximum.reduceat(np.abs(x), starts), lengths)  # so that x² can't overflow
-    x /= np.repeat(np.sqrt(np.add.reduceat(x * x, starts)), lengths)
-    return rows._replace(values=x)
-
-
-def _in_precision(rows: Rows, dtype: str) -> Rows:
-    if dtype == "float32" and np.abs(rows.values).max(initial=0) > np.finfo(np.float32).max:
-        raise ValueError(
-            f"X has values too large for float32. Scale them, or use {setting('dtype', 'float64')}."
-        )
-    rows = rows._replace(values=rows.values.astype(dtype))
-    vanished = np.count_nonzero(rows.values) < len(rows.values)
-    return rows._keep(rows.values != 0) if vanished else rows
+def _stream(X: Any) -> Stream | None:
+    return X if isinstance(X, Stream) else None

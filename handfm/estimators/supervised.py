@@ -3,36 +3,47 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from handfm.data.examples import Examples
-from handfm.data.messages import setting
+from handfm.data.dataset import Dataset
+from handfm.data.messages import either, in_argument, setting, warn
 from handfm.data.rows import Array, Rows
+from handfm.encoding import labels
 from handfm.encoding.encoder import Encoder
-from handfm.estimators import old_pickles
-from handfm.estimators.archive import Archive
-from handfm.estimators.epochs import Callback, checked_callbacks
+from handfm.encoding.schema import Schema
+from handfm.estimators import checks
+from handfm.estimators.base import Base, Callback, checked_callbacks
 from handfm.estimators.explaining import Explanation, explain
-from handfm.estimators.fitted import Fitted
-from handfm.estimators.fitting import Fitting
-from handfm.estimators.settings import SOLVERS, Settings, check_settings
-from handfm.estimators.sources import Source
+from handfm.estimators.reading import Reader
+from handfm.estimators.streaming import Stream
 from handfm.losses import Loss
 from handfm.models.base import Model
 from handfm.solvers import draws, scoring
-from handfm.solvers.base import Solver
+from handfm.solvers.als import Als
+from handfm.solvers.gibbs import Gibbs
+from handfm.solvers.hyperparameters import Hyperparameters
+from handfm.solvers.progress import report
+from handfm.solvers.sgd import Sgd
+from handfm.solvers.supervised import SupervisedSolver
 from handfm.solvers.weights import Weights
+from handfm.training import FittedState, OtherDataError, will_refit
 
 Self = TypeVar("Self", bound="Estimator")
+SOLVERS: dict[str, type[SupervisedSolver]] = {"sgd": Sgd, "als": Als, "gibbs": Gibbs}
+BACKUP_IN_MEMORY = 2**24  # bytes. A larger backup goes to disk, so continuing needs no more memory
 
 
 class Parameter:
     """A fitted attribute that is the very array the model predicts with, so it can be set.
 
-    A sampled model's is worked out from its draws, and can only be read.
+    A sampled model's is computed from its draws, and can only be read.
     """
 
     def __init__(self, block: str, description: str) -> None:
@@ -45,9 +56,9 @@ class Parameter:
         return theta if theta.ndim else float(theta)
 
     def __set__(self, model: Estimator, value: Any) -> None:
-        if model._require_fitted().weights.draws:
+        if model._fitted.weights.draws:
             raise ValueError(
-                "A sampled model's arrays are worked out from its draws, so they can't be set. "
+                "A sampled model's arrays are computed from its draws, so they can't be set. "
                 f"For arrays of your own, fit with {setting('solver', 'sgd')}."
             )
         theta = self._array(model)
@@ -57,7 +68,7 @@ class Parameter:
         theta[...] = value
 
     def _array(self, model: Estimator) -> Array:
-        weights = model._require_fitted().weights
+        weights = model._fitted.weights
         params = draws.as_one_model(weights) if weights.draws else weights.params
         if self.block not in params:
             raise AttributeError(
@@ -66,10 +77,17 @@ class Parameter:
         return params[self.block]
 
 
-class Estimator(Settings):
-    """Picks a model, a loss and a solver, and keeps the weights. The subclasses say which."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class Estimator(Base, Hyperparameters):
+    """Chooses a model, a loss and a solver, and keeps the weights. The subclasses say which."""
 
-    _fitted: Fitted
+    n_factors: int = 16
+    solver: str = "sgd"
+    linear_only: Sequence[int | str] | None = None
+    normalize: bool = False
+    encoder: Encoder | None = None
+
+    _hyperparameter_class = Hyperparameters
     _has_classes: ClassVar[bool] = False
 
     intercept_ = Parameter("w0", "The bias w0, a float.")
@@ -83,18 +101,18 @@ class Estimator(Settings):
     @property
     def encoder_(self) -> Encoder | None:
         """A copy of the fitted `Encoder`, or None if the model was not fitted on a table."""
-        return copy.copy(self._require_fitted().schema.encoder)
+        return copy.copy(self._fitted.schema.encoder)
 
     @property
     def n_features_in_(self) -> int:
         """How many columns the training table or matrix had."""
-        schema = self._require_fitted().schema
+        schema = self._fitted.schema
         return schema.n_features if schema.encoder is None else schema.encoder.n_features_in_
 
     @property
     def feature_names_in_(self) -> Array:
         """The columns of the training table. A model fitted on a matrix has none."""
-        if (encoder := self._require_fitted().schema.encoder) is None:
+        if (encoder := self._fitted.schema.encoder) is None:
             raise AttributeError("feature_names_in_ is only for a model fitted on a table.")
         return encoder.feature_names_in_.copy()
 
@@ -106,7 +124,7 @@ class Estimator(Settings):
         eval_set: tuple[Any, Any] | None = None,
         callbacks: Sequence[Callback] | None = None,
     ) -> Self:
-        """Train the model. After an error it is as it was; after Ctrl-C, as good as it had got.
+        """Train the model. An error leaves it as it was, and Ctrl-C at its best epoch so far.
 
         Parameters
         ----------
@@ -116,21 +134,23 @@ class Estimator(Settings):
         sample_weight : (rows,) array-like, optional
             Multiplies each row's loss.
         eval_set : (X, y), optional
-            Validation rows. Without them, early stopping holds out `validation_fraction` to
-            find the best number of epochs, and then trains for that many on all rows.
+            The validation set. Without it, early stopping uses `validation_fraction` of X to
+            find the best number of epochs, and the model is then refitted on all of X.
         callbacks : list of functions, optional
             Each is called after each epoch as `callback(model, record)`, with the newest item
             of `history_`. Training stops if one returns True.
         """
-        check_settings(self)
         if isinstance(eval_set, list) and len(eval_set) == 1:  # as the boosting libraries take it
             eval_set = eval_set[0]
         if eval_set is not None and not (isinstance(eval_set, tuple | list) and len(eval_set) == 2):
             raise ValueError("eval_set must be one pair, (X_valid, y_valid).")
-        source = X if isinstance(X, Source) else Source(X, y, sample_weight)
-        before = vars(self).get("_fitted") if self.warm_start else None
-        with self._undone_on_error() as transaction:
-            Fitting(self, source, before, transaction).fit(eval_set, checked_callbacks(callbacks))
+        previous = vars(self).get("_fitted") if self.warm_start else None
+        arguments = X, y, sample_weight, eval_set, checked_callbacks(callbacks)
+        try:
+            self._fit(*arguments, previous)
+        except OtherDataError as error:
+            warn(f"{error} So it is not finished: the model is trained further on these rows.")
+            self._fit(*arguments, replace(self._fitted, running=None))
         return self
 
     def predict_draws(self, X: Any) -> Array:
@@ -142,12 +162,12 @@ class Estimator(Settings):
         result = np.empty((len(weights.draws), len(rows)))
         for own, scores in zip(result, draws.each_score(weights, rows, self), strict=True):
             require_finite(scores)
-            own[...] = draws.chances(scores)[:, 1] if self._has_classes else scores
+            own[...] = draws.probabilities(scores)[:, 1] if self._has_classes else scores
         return result
 
     def explain(self, X: Any) -> Explanation:
         """Split each row's score by term or by column, and say what each column does."""
-        return explain(self._require_fitted(), X, type(self).__name__)
+        return explain(self._fitted, X, type(self).__name__)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import InputTags, Tags, TargetTags
@@ -163,61 +183,149 @@ class Estimator(Settings):
             method.add_request(param="sample_weight", alias=True)
         return request
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(
-            old_pickles.upgraded(state, self._models) if "_weights" in state else state
-        )
-
-    def _models(self) -> list[Model]:
-        """The models that this estimator's settings can choose, and first the one that they do."""
-        raise NotImplementedError
-
     def _model(self) -> Model:
-        return self._models()[0]
+        raise NotImplementedError
 
     def _loss(self) -> Loss:
         raise NotImplementedError
 
-    def _solver(self) -> type[Solver]:
+    def _solver(self) -> type[SupervisedSolver]:
         return SOLVERS[self.solver]
 
-    def _classes(self, source: Source, rows: Rows | None, more_to_come: bool) -> Array | None:
-        return None
+    def _check(self) -> None:
+        checks.check_values(vars(self))
+        model, loss, solver = self._model(), self._loss(), self._solver()
+        checks.check_metric(self.metric, loss.metrics)
+        solver.check(self._hyperparameters(), model, loss)
+        for name in solver.refuses:
+            value, default = getattr(self, name, None), getattr(type(self), name, None)
+            if value is not default and (default is None or value != default):
+                raise ValueError(
+                    f"{setting(name, value)} can't be honoured by {solver.description}. Leave it "
+                    "out."
+                )
 
-    def _class_weights(self, classes: Any, chunks: Iterable[Examples]) -> Array:
-        return np.ones(2)
+    def _partial_fit(self, X: Any, y: Any, weight: Any, classes: Any = None) -> None:
+        previous = replace(self._fitted, running=None) if hasattr(self, "_fitted") else None
+        self._fit(X, y, weight, None, (), previous, classes, is_partial=True)
 
-    def _read_fitted(self, saved: Archive) -> Fitted:
-        return Fitted.from_archive(saved, self._models(), self._has_classes)
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        weight: Any,
+        eval_set: Any,
+        callbacks: Sequence[Callback],
+        previous: FittedState | None,
+        classes: Any = None,
+        is_partial: bool = False,
+    ) -> None:
+        """Read the input, and hand it to the training loop. `previous` is continued, if given."""
+        self._check()
+        model, loss, solver = self._model(), self._loss(), self._solver()
+        if solver.needs_all_rows and (is_partial or isinstance(X, Stream)):
+            raise ValueError(
+                f"{setting('solver', self.solver)} needs all the rows at once. "
+                f"{either('Call fit', 'Leave out --stream')}, or use {setting('solver', 'sgd')}."
+            )
+        overrides: dict[str, Any] = {"max_epochs": 1, "refit": False} if is_partial else {}
+        overrides |= {"early_stopping": False} if is_partial or solver.samples else {}
+        refits = will_refit(self._hyperparameters(**overrides), eval_set is not None, previous)
+        empty = Schema(np.dtype(self.dtype).name, bool(self.normalize), model.field_aware)
+        fields, class_weight = (getattr(self, name, None) for name in ("fields", "class_weight"))
+        before = vars(self).get("_fitted")
 
-    def _partial_fit(self, source: Source) -> None:
-        check_settings(self)
-        with self._undone_on_error() as transaction:
-            Fitting(self, source, vars(self).get("_fitted"), transaction, is_partial=True).fit()
+        with ExitStack() as files, ExitStack() as undo:
+            how = self.encoder, fields, self.linear_only, class_weight
+            reader = Reader(type(self).__name__, model, loss, *how, files, undo)
+            rows: Rows | None = None
+            if previous is None:
+                schema, rows = reader.new_schema(empty, X, y, classes, is_partial)
+            else:
+                self._require_same_model(previous, previous.schema.conflicts(empty, *how[:2]))
+                schema = previous.schema
+                if previous.running is None:  # a checkpoint has had these rows already
+                    schema, rows = reader.extended_schema(schema, X)
+            if eval_set is not None and refits and previous is None:  # the refit learns from it
+                with in_argument("eval_set"):
+                    schema, rows = reader.extended_schema(schema, eval_set[0])[0], None
+            data, validation_set = reader.datasets(schema, X, rows, y, weight, eval_set)
+            self._check_validation_set(validation_set)
+            data.feature_fields = schema.feature_fields() if solver.samples else None
+            if previous is not None:
+                _back_up(previous, data, files, undo)
+            self._describe(schema, is_new=previous is None or not is_partial)
+            make_solver = partial(solver, model=model, loss=loss)
+            try:
+                self._train(
+                    schema, data, validation_set, make_solver, previous, callbacks, **overrides
+                )
+            finally:
+                if vars(self).get("_fitted") is not before:  # the new state stays, so undo nothing
+                    undo.pop_all()
+
+    def _require_same_model(self, previous: FittedState, changed: list[str]) -> None:
+        """Refuse a change of a hyperparameter that the existing weights could not follow."""
+        weights, model = previous.weights, self._model()
+        changed += [n for n, size in model.sizes.items() if weights.model.sizes.get(n) != size]
+        changed += ["loss"] * (weights.loss is not self._loss())
+        changed += ["solver"] * (bool(weights.draws) != self._solver().samples)
+        if type(model) is not type(weights.model):
+            changed = ["use_attention"]
+        elif getattr(model, "source", None) != getattr(weights.model, "source", None):
+            changed = ["model"]
+        if changed:
+            afresh = either("with fit and warm_start=False", "without --resume")
+            raise ValueError(
+                f"{' and '.join(map(setting, changed))} can't change while a model's training "
+                f"continues. Go back to what it was, or start again {afresh}."
+            )
+
+    def _check_validation_set(self, validation_set: Dataset | None) -> None:
+        for _, y, _ in validation_set or ():
+            if len(y) == 0 or (self.metric == "auc" and np.ptp(y) == 0):
+                raise ValueError("eval_set needs rows, and for metric='auc', rows of both classes.")
+
+    def _describe(self, schema: Schema, is_new: bool) -> None:
+        """With `verbose`, say how the input was read."""
+        if self.verbose and is_new:
+            report(True, f"{type(self).__name__}. {labels.describe(schema.classes)}")
+            report(schema.encoder, schema.encoder.summary() if schema.encoder else "")
 
     def _rows(self, X: Any) -> Rows:
-        return self._require_fitted().schema.rows(X, type(self).__name__)
+        return self._fitted.schema.rows(X, type(self).__name__)
 
     def _scores(self, X: Any) -> Array:
-        """The formula's score, from the public arrays."""
+        """Return the formula's score, which the public arrays give."""
         rows, weights = self._rows(X), self._fitted.weights
         if weights.draws:
             return require_finite(draws.mean_and_variance(weights, rows, self)[0])
         return require_finite(scoring.scores(weights, rows, self.backend, self.n_jobs))
 
     def _link_scores(self, X: Any) -> Array:
-        """The scores that the loss turns into predictions. A sampled classifier has others."""
-        if not (self._has_classes and self._require_fitted().weights.draws):
+        """Return the scores that the loss turns into predictions."""
+        if not (self._has_classes and self._fitted.weights.draws):
             return self._scores(X)
         return require_finite(draws.mean_log_odds(self._fitted.weights, self._rows(X), self))
 
     def _sampled_weights(self, purpose: str) -> Weights:
-        if not (weights := self._require_fitted().weights).draws:
+        if not (weights := self._fitted.weights).draws:
             raise ValueError(
                 f"{purpose} needs draws, and this model has one set of parameters. Fit an FM or "
                 f"an FFM with {setting('solver', 'gibbs')}."
             )
         return weights
+
+
+def _back_up(previous: FittedState, data: Dataset, files: ExitStack, undo: ExitStack) -> None:
+    """Training continues in place, so save all that it can change, in case it fails."""
+    weights, running = previous.weights, previous.running
+    features = np.union1d(data.statistics.seen, data.linear_only)
+    if running is not None:  # the checkpoint's refit changes every feature
+        features = np.arange(len(weights.counts))
+    file = files.enter_context(tempfile.SpooledTemporaryFile(BACKUP_IN_MEMORY))  # noqa: SIM115
+    best = running.best_params if running else {}
+    undo.callback(weights.back_up(features[features < len(weights.counts)], best, file))
 
 
 def require_finite(scores: Array) -> Array:

@@ -6,10 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from handfm.data.messages import option
 from handfm.encoding import values
 from handfm.encoding.categories import Categorical
 from handfm.encoding.encoder import Encoder
-from handfm.io.opening import FilePath, option
+from handfm.io.opening import FilePath
 
 # Programs write these for a missing value. The case matters: "Nan" and "Null" are names.
 MISSING = {"", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}

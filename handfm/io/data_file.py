@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from handfm.data.messages import option
 from handfm.data.rows import Array
 from handfm.encoding.cells import Cells
 from handfm.encoding.frames import CellError, match, take
 from handfm.io import sparse_text
 from handfm.io.delimited import Table, iter_table
-from handfm.io.opening import FilePath, Source, as_path, open_text, option
+from handfm.io.opening import FilePath, Source, as_path, open_text
 from handfm.io.parquet import is_parquet, iter_parquet
 from handfm.io.sparse_lines import NO_LABEL, tokens_of
 from handfm.io.targets import is_missing, targets, weights
@@ -202,8 +203,9 @@ class DataFile:
         try:
             yield
         except CellError as error:
+            column = "" if error.column is None else f", column {error.column!r}"
             place = self.place(first_row + error.row)
-            raise FileError(f"{place}, column {error.column!r}: {error.problem}") from None
+            raise FileError(f"{place}{column}: {error.problem}") from None
         except ValueError as error:
             if type(error) is not ValueError:
                 raise

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
+from handfm.data.messages import option
 from handfm.encoding.frames import candidates
 from handfm.io.cells import CellReader, possible_marks
 from handfm.io.header import OWN_NAMES, SKIPPED, Header, expanded, take_header
-from handfm.io.opening import FilePath, open_text, option
+from handfm.io.opening import FilePath, open_text
 from handfm.io.records import (
     Record,
     checked_lines,

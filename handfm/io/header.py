@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from handfm.data.messages import option
 from handfm.io.cells import MISSING_NUMBER, possible_marks
-from handfm.io.opening import FilePath, option
+from handfm.io.opening import FilePath
 from handfm.io.records import Record
 
 MAX_NAMES = 100_000  # in one range, such as C1..C26

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import IO, Any, BinaryIO, TextIO, cast
 
-from handfm.data.messages import either
+from handfm.data.messages import option
 
 FilePath = str | os.PathLike[str]
 Source = FilePath | IO[Any]
@@ -27,16 +27,6 @@ PACKINGS = {
     ".bz2": ("bz2", rb"BZh[1-9](1AY&SY|\x17rE8P)"),
     ".xz": ("lzma", rb"\xfd7zXZ\x00"),
 }
-
-
-def option(name: str, value: object = None) -> str:
-    """How a message names a reader's option: `header_line=2` in Python, or `--header-line 2`."""
-    flag = "--" + name.replace("_", "-")
-    if value is None:
-        return either(f"{name}=", flag)
-    if isinstance(value, bool):
-        return either(f"{name}={value}", flag if value else f"--no-{flag[2:]}")
-    return either(f"{name}={value!r}", f"{flag} {value}")
 
 
 def line_too_long(path: FilePath, line: int) -> ValueError:

@@ -10,7 +10,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import TextIO
 
-from handfm.io.opening import MAX_LINE, FilePath, line_too_long, option
+from handfm.data.messages import option
+from handfm.io.opening import MAX_LINE, FilePath, line_too_long
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 SEPARATORS = ",;\t"

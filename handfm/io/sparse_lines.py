@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.messages import either
+from handfm.data.messages import either, option
 from handfm.data.rows import MAX_INDEX, Array
-from handfm.io.opening import FilePath, option
+from handfm.io.opening import FilePath
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 NO_LABEL = {"?", "NA", "NaN", "nan"}

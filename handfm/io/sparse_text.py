@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from handfm.data.rows import Array, Rows, canonical
+from handfm.encoding.numbering import Numbering, warn_if_indices_restart
 from handfm.io.opening import MAX_LINE, FilePath, Source, as_path, line_too_long, open_text
-from handfm.io.per_field import Numbering, warn_if_indices_restart
 from handfm.io.sparse_lines import NO_LABEL, NUMBER, Block, parse_lines, tokens_of
 
 Labelled = tuple[Rows, Array | None]

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from handfm.data.messages import option
 from handfm.data.rows import Array
 from handfm.encoding import values
 from handfm.encoding.cells import Cells
-from handfm.io.opening import option
 
 
 def targets(cells: Cells, earlier: Array | None) -> Array:

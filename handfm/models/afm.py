@@ -1,6 +1,7 @@
-"""AFM: FM's pairs, weighed by an attention network."""
+"""AFM, which weights FM's interactions with an attention network."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.random import Generator
 
 from handfm import reference
 from handfm.data.rows import Array
-from handfm.models.base import Model, Shapes, Sizes
+from handfm.data.statistics import Scales
+from handfm.models.base import Model, Shapes
 from handfm.models.fm import FM
 from handfm.reference.batch import Arrays, Batch
 
@@ -17,61 +19,79 @@ MAX_ENTRIES = 512  # in one row, which then has 130,816 pairs
 ATTENTION_UNITS = {"W": 3.0, "b": 0.1, "h": 0.3}
 
 
+@dataclass
 class AFM(Model):
-    name, reference = "afm", reference.afm
-    sizes = ("n_factors", "attention_size")
+    attention_size: int = 16
+    l2_attention: float = 0.0
+    dropout: float = 0.0
+    pretrain_epochs: int = 0
 
-    def shapes(self, n_features: int, n_fields: int, sizes: Sizes) -> Shapes:
-        k, t = sizes["n_factors"], sizes["attention_size"]
+    name, reference = "afm", reference.afm
+    field_aware = is_multilinear = False
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return super().sizes | {"attention_size": int(self.attention_size)}
+
+    def shapes(self, n_features: int, n_fields: int) -> Shapes:
+        k, t = self.n_factors, self.attention_size
         attention = {"W": (k, t), "b": (t,), "h": (t,), "p": (k,)}
-        return super().shapes(n_features, n_fields, sizes) | attention
+        return {"w0": (), "w": (n_features,), "V": (n_features, k), **attention}
+
+    def factor_unit(self, score_unit: float) -> float:
+        return 1.0  # p carries the whole scale of the score
+
+    def entries_per_field(self, entries: float, n_fields: int) -> float:
+        return 1.0
+
+    def partners(self, entries: float, n_fields: int) -> float:
+        return max(entries - 1, 1.0)
 
     def work(self, params: Arrays, n: Any) -> Any:
         return (n * n + 8) * (params["W"].size // 8 + 100)
+
+    def memory(self, params: Arrays, n: int) -> int:
+        return self.work(params, n)
 
     def require_short_rows(self, longest: int) -> None:
         if longest > MAX_ENTRIES:
             raise ValueError(
                 f"A row has {longest:,} entries, and AFM's limit is {MAX_ENTRIES}, because it "
-                "weighs every pair. Use FM or FFM, or keep fewer entries in each row."
+                "weights every pair. Use FM or FFM, or keep fewer entries in each row."
             )
 
-    def factor_unit(self, score_unit: float) -> float:
-        return 1.0  # p takes the whole scale
+    def initialize_shared(self, rng: Generator, scales: Scales, score_unit: float) -> Arrays:
+        """Begin close to FM. Softmax averages where FM sums, so p is the number of pairs."""
+        k, t = self.n_factors, self.attention_size
+        return {
+            "W": rng.normal(0, ATTENTION_UNITS["W"] * math.sqrt(2 / k), (k, t)),
+            "b": np.full(t, 0.01),
+            "h": rng.normal(0, ATTENTION_UNITS["h"] * 0.01 / math.sqrt(t), t),
+            "p": np.full(k, scales.pairs * score_unit),
+        }
 
-    def start_shared(self, params: Arrays, rng: Generator, pairs: float, unit: float) -> None:
-        """Start close to FM. Softmax averages where FM sums, so p is the number of pairs."""
-        k, t = params["W"].shape
-        params["W"][...] = rng.normal(0, ATTENTION_UNITS["W"] * math.sqrt(2 / k), (k, t))
-        params["b"][...] = 0.01  # just on the live side of the ReLU
-        params["h"][...] = rng.normal(0, ATTENTION_UNITS["h"] * 0.01 / math.sqrt(t), t)  # even
-        params["p"][...] = pairs * unit
-
-    def units(self, score_unit: float) -> dict[str, float]:
+    def shared_units(self, score_unit: float) -> dict[str, float]:
         return ATTENTION_UNITS | {"p": score_unit}
 
-    def penalties(self, settings: Any) -> dict[str, float]:
-        return {"W": settings.l2_attention}
+    def shared_penalties(self) -> dict[str, float]:
+        return {"W": self.l2_attention}
 
-    def dropout_masks(
-        self, settings: Any, params: Arrays, rng: Generator, n_rows: int
-    ) -> Array | None:
-        if settings.dropout == 0:
+    def dropout_masks(self, rng: Generator, n_rows: int) -> Array | None:
+        if self.dropout == 0:
             return None
-        p = params["p"]
-        return reference.afm.dropout_mask(rng, (n_rows, len(p)), settings.dropout).astype(p.dtype)
+        return reference.afm.dropout_mask(rng, (n_rows, self.n_factors), self.dropout)
 
-    def pretraining(self, settings: Any) -> tuple[Model, int]:
-        return FM(), settings.pretrain_epochs
+    def pretraining(self) -> tuple[Model, int] | None:
+        return (FM(self.n_factors), self.pretrain_epochs) if self.pretrain_epochs else None
 
-    def pair_terms(self, params: Arrays, batch: Batch, a: Array, b: Array) -> tuple[Array, Array]:
+    def interaction_terms(
+        self, params: Arrays, batch: Batch, a: Array, b: Array
+    ) -> tuple[Array, Array]:
+        u = params["V"][batch.j] * batch.x[:, :, None]  # (B, n, k)
         terms, logit = np.zeros((2, len(batch.x), len(a)))
-        for part in self._few_pairs(params, len(a)):
-            e = self._products(params, batch, a[part], b[part])  # (B, P, k)
+        for part in self._pair_blocks(params, len(a)):
+            e = u[:, a[part]] * u[:, b[part]]  # (B, P, k)
             logit[:, part] = np.maximum(e @ params["W"] + params["b"], 0) @ params["h"]
             terms[:, part] = e @ params["p"]
         alpha = reference.afm.softmax(logit, batch.paired[:, a] & batch.paired[:, b])
         return alpha * terms, alpha
-
-    def pair_depth(self, params: Arrays) -> int:
-        return max(params["W"].shape)

@@ -1,12 +1,13 @@
-"""A user's own model: three functions, with all that they return checked before it is used."""
+"""The adapter for a user's own model: three functions, whose results it checks."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.models.base import Model, Shapes, Sizes
+from handfm.models.base import Model, Shapes
 from handfm.reference.batch import Arrays, Batch
 
 SIGNATURES = {
@@ -23,34 +24,54 @@ class NotFiniteError(FloatingPointError, ValueError):
 class OwnModel(Model):
     """Adapts a module, or any object, that has `start`, `forward` and `backward`."""
 
-    name, prefix = "own", "block."  # so that a block may be named as any other array is
-    has_kernel, field_aware = False, True
+    name, field_aware = "own", True
+    has_kernel = is_multilinear = False
+    per_feature: tuple[str, ...] = ()  # `start` finds these
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, n_factors: int = 1) -> None:
         for function, arguments in SIGNATURES.items():
             if not callable(getattr(source, function, None)):
                 raise ValueError(
                     f"The model has no function {function}({arguments}). It must be a module, or "
                     f"any object, with the functions {', '.join(SIGNATURES)}. Got {source!r}."
                 )
-        self.source = self.identity = source
-        self.reference = self
+        self.source, self.n_factors = source, n_factors
         self._declared = getattr(source, "PER_FEATURE", None)
         if isinstance(self._declared, str):  # ("V") for ("V",)
             self._declared = (self._declared,)
 
-    def shapes(self, n_features: int, n_fields: int, sizes: Sizes) -> Shapes:
-        params = self.start(np.random.default_rng(0), n_features, n_fields, sizes["n_factors"])
+    @property
+    def reference(self) -> Any:
+        return self
+
+    def shapes(self, n_features: int, n_fields: int) -> Shapes:
+        params = self.start(np.random.default_rng(0), n_features, n_fields, self.n_factors)
         return {name: theta.shape for name, theta in params.items()}
 
+    # The formula is unknown, so these assume that every entry interacts with every other.
+
+    def factor_unit(self, score_unit: float) -> float:
+        return math.sqrt(score_unit)
+
+    def entries_per_field(self, entries: float, n_fields: int) -> float:
+        return 1.0
+
+    def partners(self, entries: float, n_fields: int) -> float:
+        return max(entries - 1, 1.0)
+
     def work(self, params: Arrays, n: Any) -> Any:
-        """A guess that allows for a vector for each pair."""
         return (n * n + 8) * max((params[name][0].size for name in self.per_feature), default=1)
+
+    def memory(self, params: Arrays, n: int) -> int:
+        return self.work(params, n)
+
+    def interaction_terms(self, params: Arrays, batch: Batch, a: Array, b: Array) -> NoReturn:
+        raise NotImplementedError("A user's own model does not name its terms.")
 
     def start(
         self, rng: np.random.Generator, n_features: int, n_fields: int, n_factors: int
     ) -> Arrays:
-        """The user's starting parameters, as new float64 arrays. Also settles `per_feature`."""
+        """Return the initial parameters as new float64 arrays, and set `per_feature`."""
         params = self._blocks("start", self.source.start(rng, n_features, n_fields, n_factors))
         params = {name: np.array(theta, np.float64) for name, theta in params.items()}
         names = self._declared
@@ -69,7 +90,7 @@ class OwnModel(Model):
         return params
 
     def forward(self, params: Arrays, batch: Batch) -> tuple[Array, Any]:
-        """The (B,) scores, and the cache."""
+        """Return the (B,) scores, and the cache."""
         result = self.source.forward(params, batch)
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise ValueError("forward must return two things: the scores, and a cache.")
@@ -81,7 +102,7 @@ class OwnModel(Model):
         return np.asarray(result[0]), result[1]
 
     def backward(self, params: Arrays, batch: Batch, cache: Any, d_score: Array) -> Arrays:
-        """A gradient for each block: entry by entry if it is per feature, else in its own shape."""
+        """Return each block's gradient: for each entry if the block is per feature, else whole."""
         gradients = self._blocks("backward", self.source.backward(params, batch, cache, d_score))
         for name in gradients.keys() - params.keys():
             raise ValueError(

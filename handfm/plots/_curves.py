@@ -27,7 +27,7 @@ def learning_curves(model: Any, metric: str | None = None, *, ax: Axes | None = 
     log loss or the RMSE, unless you name another that was recorded.
     """
     if isinstance(model, Estimator):
-        model._require_fitted()
+        _ = model.history_  # an unfitted model raises its own error
     history = getattr(model, "history_", model)
     if not isinstance(history, Sequence) or not all(isinstance(r, Mapping) for r in history):
         raise TypeError(f"Expected a fitted model or its history_, got {type(model).__name__}.")

@@ -1,1 +1,1 @@
-"""Private: how weights get better. A solver asks the model and the loss, and names neither."""
+"""The solvers, which improve the parameters one epoch at a time. `base.py` is their interface."""

@@ -1,85 +1,95 @@
-"""What an estimator may ask of a solver."""
+"""`Solver`: the interface between the training loop and every way of improving parameters."""
 
-from collections.abc import Callable, Iterable
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
-from handfm.data.examples import Examples
-from handfm.data.rows import Array, Rows
-from handfm.data.survey import Survey
-from handfm.losses import Loss
-from handfm.models.base import Model
-from handfm.solvers import scoring
+from handfm.reference.batch import Arrays
 from handfm.solvers.progress import Progress
-from handfm.solvers.weights import Weights
+
+Figures = dict[str, float]  # such as {"train_log_loss": 0.41}
+Stages = Generator[tuple[str, "Solver", int], None, None]  # each one's name, solver and epochs
 
 
 class DivergenceError(FloatingPointError, ValueError):
     """The parameters grew without bound."""
 
 
-@dataclass
-class Solver:
-    """Trains `weights` in place. `chunks` may be read once for each epoch."""
+@dataclass(kw_only=True, eq=False)
+class BaseWeights:
+    """What the training loop needs to know about the parameters that a solver trains."""
 
-    settings: Any  # the estimator itself, since a callback may change its settings
-    weights: Weights
-    chunks: Iterable[Examples]
-    survey: Survey
-    columns: Callable[[], Array | None] = lambda: None  # each feature's, if a table was read
+    params: Arrays  # early stopping keeps a copy of these from the best epoch
+    seed: int = 0  # together with `epochs`, this is the whole random state
+    epochs: int = 0
+    steps: int = 0  # the optimizer's steps, where it counts them
 
-    description: ClassVar[str]  # for errors: "... does not apply to {description}"
-    refuses: ClassVar[tuple[str, ...]] = ("n_draws",)  # settings that must keep their defaults
-    needs_all_rows: ClassVar[bool] = False  # at once, so neither a stream nor `partial_fit` will do
-    samples: ClassVar[bool] = False  # whether it keeps draws. Then no epoch is better than another
 
-    @classmethod
-    def check(cls, settings: Any, model: Model, loss: Loss) -> None:
-        """Refuse a model or a loss that this solver can't take."""
+class Solver(ABC):
+    """Trains `weights` in place on a training set, and measures them on a validation set.
 
-    @classmethod
-    def optimizer(cls, settings: Any) -> str:
-        """Whose state the weights must have room for. Plain "sgd" has none."""
-        return "sgd"
+    A solver knows nothing of early stopping, of callbacks, or of the estimator that it serves.
+    """
 
-    def start(self, new_features: Array, earlier: Weights | None) -> None:
-        """Start the parameters that the `earlier` weights, if any, had not trained."""
-        raise NotImplementedError
+    weights: Any  # a `BaseWeights`, which `initialize` sets
 
-    def pretrain(self) -> None:
-        """Whatever a new model needs before its first epoch."""
+    @property
+    @abstractmethod
+    def n_rows(self) -> int:
+        """The number of rows in one epoch."""
 
-    def epoch(self, progress: Progress, label: str) -> float:
-        """One pass over the rows. Returns their mean loss, above its floor."""
-        raise NotImplementedError
+    @abstractmethod
+    def has_digest(self, digest: str, weights: Any) -> bool:
+        """Return whether a checkpoint with this digest and these weights had the same data."""
 
-    def margin(self, epoch: int, n_valid: int) -> float:
-        """By how much log loss a row this epoch must beat the others, to count as the best."""
-        return 0.0
+    @property
+    @abstractmethod
+    def digest(self) -> str:
+        """A hash of the training and validation sets, which a checkpoint stores."""
 
-    def without_pairs(self) -> "Solver | None":
-        """A solver for a new linear model of the same rows, if early stopping may choose one."""
+    @abstractmethod
+    def initialize(self, earlier: Any) -> None:
+        """Set `weights`: new ones, or ones that continue from the `earlier` weights."""
+
+    @abstractmethod
+    def epoch(self, progress: Progress) -> Figures:
+        """Make one pass over the training set, and return its loss."""
+
+    @abstractmethod
+    def validate(self) -> tuple[Figures, float]:
+        """Return the metrics on the validation set, and the error that should be minimized."""
+
+    @abstractmethod
+    def for_refit(self, all_rows: Any, best_epoch: int) -> tuple[Solver, int]:
+        """Initialize the same weights again, and return a solver for all rows and its epochs."""
+
+    # The steps below are optional. Where one yields a stage, the loop runs that stage's epochs
+    # before the step goes on.
+
+    def pretraining(self) -> Stages:
+        """Yield any stage that newly initialized weights need before their first epoch."""
+        yield from ()
+
+    def finishing(self) -> Stages:
+        """Yield any stage that follows the last epoch of a refit."""
+        yield from ()
+
+    def linear_baseline(self) -> Solver | None:
+        """Return an initialized solver for a model with no interactions, if one should be tried."""
         return None
 
-    def settle(self) -> None:
-        """Whatever a model needs after the last epoch on all its rows."""
-
-    def scores(self, rows: Rows) -> Array:
-        return scoring.scores(self.weights, rows, self.settings.backend, self.settings.n_jobs)
-
-    def validation_scores(self, rows: Rows) -> Array:
-        """The scores that the loss measures. The rows are the same in every call."""
-        return self.scores(rows)
-
-    def divergence(self) -> DivergenceError:
-        """The error for a loss or parameters that have run away, with this solver's cure."""
+    def adopt(self, baseline: Solver) -> None:
+        """Replace the weights by those of the linear baseline."""
         raise NotImplementedError
 
-    def run_epochs(self, epochs: int, name: str) -> None:
-        """Train until the weights have had so many epochs, with nothing watching."""
-        progress = Progress(self.settings.verbose, self.survey.n_rows, epochs, may_stop=False)
-        while self.weights.epochs < epochs:
-            label = f"{name} {self.weights.epochs + 1}/{epochs}"
-            self.epoch(progress, label)
-            progress.end_epoch(label, {})
-            self.weights.epochs += 1
+    def close(self) -> None:  # noqa: B027
+        """Free whatever only a running fit needs."""
+
+    def with_epoch_margin(self, error: float) -> float:
+        return error
+
+    def with_baseline_margin(self, error: float, best_epoch: int, baseline_epoch: int) -> float:
+        return error

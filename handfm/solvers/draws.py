@@ -1,24 +1,24 @@
-"""A sampled model is its draws. Here is which are kept, and all that is worked out from them."""
+"""The posterior draws of a sampled model: which ones are kept, and what they predict."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from handfm.data.rows import Array, Rows
 from handfm.reference.batch import Arrays
 from handfm.solvers import scoring
+from handfm.solvers.hyperparameters import Hyperparameters
 from handfm.solvers.weights import Draw, Weights
 
-BURN_IN = 0.05  # the share of the sweeps, at the start, whose draws are the first to go
+BURN_IN = 0.05  # the share of the first sweeps, whose draws are discarded first
 MOST_DRAWS = 100  # that "auto" keeps
 
 
-def how_many(n_draws: int | str, sweeps: int) -> int:
+def n_kept(n_draws: int | str, sweeps: int) -> int:
     """The number of draws that are kept after so many sweeps."""
     if n_draws == "auto":
         return min(MOST_DRAWS, sweeps - int(BURN_IN * sweeps))
@@ -26,12 +26,12 @@ def how_many(n_draws: int | str, sweeps: int) -> int:
 
 
 def thinned(draws: Sequence[Draw], n_draws: int | str) -> tuple[Draw, ...]:
-    """Those to keep: the latest, and others spread evenly back to the end of the burn-in.
+    """Thin the chain: keep the latest draw, and others evenly spaced back to the burn-in.
 
     This looks only at the sweeps so far, so a chain keeps the same draws however it is cut up.
     """
     draws, latest = list(draws), draws[-1].sweep
-    while len(draws) > how_many(n_draws, latest):
+    while len(draws) > n_kept(n_draws, latest):
         if draws[0].sweep <= BURN_IN * latest or len(draws) == 2:
             del draws[0]
         else:  # the one that leaves the smallest gap
@@ -41,7 +41,7 @@ def thinned(draws: Sequence[Draw], n_draws: int | str) -> tuple[Draw, ...]:
 
 
 def as_one_model(weights: Weights) -> Arrays:
-    """The public arrays. They are made once, and locked, as changing them would change nothing."""
+    """Return the public arrays. They are read-only, as changing them would change no draw."""
     made_from, params = weights.cache.get("one model", (None, {}))
     if made_from is not weights.draws:
         weights.cache["one model"] = weights.draws, (params := weights.model_params())
@@ -50,20 +50,22 @@ def as_one_model(weights: Weights) -> Arrays:
     return params
 
 
-def scores_of(draw: Draw, weights: Weights, rows: Rows, settings: Any) -> Array:
+def scores_of(draw: Draw, weights: Weights, rows: Rows, options: Hyperparameters) -> Array:
     """One draw's score for each row."""
     one = replace(weights, params=draw.params, cache=draw.cache)
-    return scoring.scores(one, rows, settings.backend, settings.n_jobs)
+    return scoring.scores(one, rows, options.backend, options.n_jobs)
 
 
-def each_score(weights: Weights, rows: Rows, settings: Any) -> Iterator[Array]:
+def each_score(weights: Weights, rows: Rows, options: Hyperparameters) -> Iterator[Array]:
     """Every draw's scores, one draw at a time, since all together may not fit in memory."""
-    return (scores_of(draw, weights, rows, settings) for draw in weights.draws)
+    return (scores_of(draw, weights, rows, options) for draw in weights.draws)
 
 
-def mean_and_variance(weights: Weights, rows: Rows, settings: Any) -> tuple[Array, Array]:
-    """Of the draws' scores. Sums are taken from the first, so that a large mean cancels nothing."""
-    each = each_score(weights, rows, settings)
+def mean_and_variance(
+    weights: Weights, rows: Rows, options: Hyperparameters
+) -> tuple[Array, Array]:
+    """Return the moments of the draws' scores, centred on the first to avoid cancellation."""
+    each = each_score(weights, rows, options)
     first, n = next(each), 1
     total, squares = np.zeros_like(first), np.zeros_like(first)
     with np.errstate(all="ignore"):  # the caller looks at the result
@@ -72,20 +74,20 @@ def mean_and_variance(weights: Weights, rows: Rows, settings: Any) -> tuple[Arra
         return first + total / n, np.maximum(squares / n - (total / n) ** 2, 0)
 
 
-def chances(scores: Array) -> Array:
+def probabilities(scores: Array) -> Array:
     """(rows, 2) one draw's probability of each class, by the probit link."""
     from scipy.special import ndtr
 
-    unlikely = ndtr(-np.abs(scores))  # worked out directly, as 1 less the other would round to 0
+    unlikely = ndtr(-np.abs(scores))  # computed directly, as 1 minus the other would round to 0
     return np.where(scores[:, None] * [-1, 1] < 0, unlikely[:, None], 1 - unlikely[:, None])
 
 
-def mean_log_odds(weights: Weights, rows: Rows, settings: Any) -> Array:
-    """Those of the draws' mean probability, or NaN where a score overflows."""
-    each = (np.where(np.isfinite(s), s, np.nan) for s in each_score(weights, rows, settings))
-    return log_odds(reduce(np.add, map(chances, each)) / len(weights.draws))
+def mean_log_odds(weights: Weights, rows: Rows, options: Hyperparameters) -> Array:
+    """Return the log-odds of the draws' mean probability, or NaN where a score overflows."""
+    each = (np.where(np.isfinite(s), s, np.nan) for s in each_score(weights, rows, options))
+    return log_odds(reduce(np.add, map(probabilities, each)) / len(weights.draws))
 
 
-def log_odds(probabilities: Array) -> Array:
+def log_odds(p: Array) -> Array:
     """The scores from which the logistic loss would get these (rows, 2) probabilities."""
-    return np.diff(np.log(np.maximum(probabilities, 1e-300)))[:, 0]
+    return np.diff(np.log(np.maximum(p, 1e-300)))[:, 0]

@@ -16,43 +16,46 @@ from handfm.losses import Loss
 from handfm.models.base import Model
 from handfm.reference import gibbs
 from handfm.reference.coordinates import Prior
-from handfm.solvers import draws, sweeping
-from handfm.solvers.base import DivergenceError, Solver
+from handfm.solvers import draws
+from handfm.solvers.base import DivergenceError, Figures
+from handfm.solvers.hyperparameters import Hyperparameters
 from handfm.solvers.priors import ColumnPriors
 from handfm.solvers.progress import Progress
-from handfm.solvers.weights import ORDER, START, Draw, Weights
+from handfm.solvers.supervised import SupervisedSolver
+from handfm.solvers.sweeps import BLOCKS, ONLY_FOR_SGD, Sweeps, overflow, require_closed_form
+from handfm.solvers.weights import INITIALIZATION, ORDER, Draw, Weights
 
 OVERRELAXATION = 0.75  # ρ. With it, 100 sweeps predict about as well as 200 plain ones
 BIAS_STD = 10.0  # of w0's prior, where the target's is 1
 
 
-class Gibbs(Solver):
-    """The chain's whole state is `weights.params`: a sweep draws all else from them first."""
+class Gibbs(SupervisedSolver):
+    """The chain's whole state is `weights.params`: a sweep first draws the rest from them."""
 
     description = "Gibbs sampling, which learns its priors and runs every sweep on one thread"
     refuses = (
-        *sweeping.ONLY_FOR_SGD,
+        *ONLY_FOR_SGD,
         *("l2_linear", "l2_factors", "init_std", "class_weight"),
         *("validation_fraction", "hold_out", "refit", "patience"),
     )
     needs_all_rows = samples = True
 
     @classmethod
-    def check(cls, settings: Any, model: Model, loss: Loss) -> None:
-        sweeping.require_parabolas(settings, model, loss)
-        is_short = settings.n_draws != "auto" and settings.n_draws > settings.max_epochs
-        if is_short and not settings.warm_start:
+    def check(cls, hyperparameters: Hyperparameters, model: Model, loss: Loss) -> None:
+        require_closed_form("gibbs", model, loss)
+        n_draws, n_sweeps = hyperparameters.n_draws, hyperparameters.max_epochs
+        if n_draws != "auto" and int(n_draws) > n_sweeps and not hyperparameters.warm_start:
             raise ValueError(
-                f"{setting('n_draws', settings.n_draws)} needs as many sweeps, and there are "
-                f"{settings.max_epochs}. Raise {setting('max_epochs')}."
+                f"{setting('n_draws', n_draws)} needs as many sweeps, and there are "
+                f"{n_sweeps}. Raise {setting('max_epochs')}."
             )
 
-    def start(self, new_features: Array, earlier: Weights | None) -> None:
-        """Go on with the chain if these are its rows. Otherwise begin one, from where it ended."""
+    def initialize_params(self, new_features: Array, earlier: Weights | None) -> None:
+        """Continue the earlier chain if these are its rows. Otherwise begin one where it ended."""
         from scipy.special import ndtri
 
         weights, loss = self.weights, self.weights.loss
-        if loss.is_binary and any(np.any(chunk.weight != 1) for chunk in self.chunks):
+        if loss.is_binary and any(np.any(chunk.weight != 1) for chunk in self.training_set):
             raise ValueError(
                 "Gibbs sampling takes sample weights only for regression. For weighted classes, "
                 f"use {setting('solver', 'als')} or {setting('solver', 'sgd')}."
@@ -68,30 +71,30 @@ class Gibbs(Solver):
                 self._require_room(last.sweep)
                 weights.draws = earlier.draws
                 return
-        elif self.settings.fit_intercept:
+        elif self.hyperparameters.fit_intercept:
             best = loss.best_constant(weights.scales)
             weights.params["w0"][...] = ndtri(loss.mean(np.array(best))) if loss.is_binary else best
-        weights.params["V"][self.survey.unpaired] = 0
+        weights.params["V"][self.training_set.linear_only] = 0
         self._require_room(0)
-        rng = weights.rng(START)
-        for name in sweeping.BLOCKS:
-            weights.params[name][new_features] = self.priors.start(rng, name)[new_features]
+        rng = weights.rng(INITIALIZATION)
+        for name in BLOCKS:
+            weights.params[name][new_features] = self.priors.initialize(rng, name)[new_features]
         weights.draws = (self._draw(0, weights.scales.target),)
 
-    def epoch(self, progress: Progress, label: str) -> float:
-        """One sweep. Returns the loss of its draw alone."""
+    def epoch(self, progress: Progress) -> Figures:
+        """Make one sweep, and return the loss of its draw alone."""
         weights = self.weights
         with np.errstate(all="ignore"):
             mean_loss, noise_std = self.sweep(weights.rng(ORDER), self.sweeps.y)
         if not (np.isfinite(mean_loss) and weights.are_finite()):
             raise self.divergence()
         latest = self._draw(weights.draws[-1].sweep + 1, noise_std)
-        weights.draws = draws.thinned([*weights.draws, latest], self.settings.n_draws)
-        progress.advance(label, self.survey.n_rows)
-        return mean_loss
+        weights.draws = draws.thinned([*weights.draws, latest], self.hyperparameters.n_draws)
+        progress.advance(self.n_rows)
+        return self.training_figures(mean_loss)
 
     def sweep(self, rng: np.random.Generator, y: Array) -> tuple[float, float]:
-        """Draw everything once. Returns the mean loss, and the noise's standard deviation."""
+        """Draw everything once. Return the mean loss, and the noise's standard deviation."""
         from scipy.special import log_ndtr
 
         sweeps, scales, is_binary = self.sweeps, self.weights.scales, self.weights.loss.is_binary
@@ -100,39 +103,43 @@ class Gibbs(Solver):
         e = np.subtract(targets, scores, out=np.empty_like(weight))  # in the model's precision
         alpha = 1.0 if is_binary else gibbs.draw_noise_precision(rng, e / scales.target, weight)
         noise_std = scales.target / math.sqrt(alpha)
-        for name in sweeping.BLOCKS:
+        for name in BLOCKS:
             self.priors.draw(rng, name, self.weights.params[name], sweeps.priors[name])
             sweeps.noise[name][...] = rng.standard_normal(sweeps.noise[name].shape, np.float32)
         w0: Prior | None = Prior(0.0 if is_binary else scales.mean, (BIAS_STD * scales.target) ** 2)
-        w0 = w0 if self.settings.fit_intercept else None
+        w0 = w0 if self.hyperparameters.fit_intercept else None
         e = sweeps.run(e, weight * noise_std**-2, w0, rng.normal(), OVERRELAXATION)
         if is_binary:
             return -float(np.mean(log_ndtr(y * (targets - e)))), noise_std
         return float(weight @ (e / noise_std) ** 2 / weight.sum()) * noise_std**2 / 2, noise_std
 
     def validation_scores(self, rows: Rows) -> Array:
-        """What the kept draws predict together. Each draw scores the rows only once."""
+        """Return what the kept draws predict together. Each draw scores the rows only once."""
         weights, known = self.weights, self._predictions
         for sweep in known.keys() - {draw.sweep for draw in weights.draws}:
             del known[sweep]
         for draw in weights.draws:
             if draw.sweep not in known:
-                scores = draws.scores_of(draw, weights, rows, self.settings)
-                known[draw.sweep] = draws.chances(scores) if weights.loss.is_binary else scores
+                scores = draws.scores_of(draw, weights, rows, self.hyperparameters)
+                known[draw.sweep] = (
+                    draws.probabilities(scores) if weights.loss.is_binary else scores
+                )
         mean = reduce(np.add, known.values()) / len(known)
         return draws.log_odds(mean) if weights.loss.is_binary else mean
 
     def divergence(self) -> DivergenceError:
-        return sweeping.overflow(self.settings)
+        return overflow("gibbs")
 
     @cached_property
-    def sweeps(self) -> sweeping.Sweeps:
-        return sweeping.Sweeps(self.weights, self.chunks, self.settings.backend)
+    def sweeps(self) -> Sweeps:
+        return Sweeps(self.weights, self.training_set, self.hyperparameters.backend)
 
     @cached_property
     def priors(self) -> ColumnPriors:
-        ((rows, _, _),) = self.chunks
-        return ColumnPriors(self.weights, rows, self.columns(), self.settings.fit_linear)
+        ((rows, _, _),) = self.training_set
+        return ColumnPriors(
+            self.weights, rows, self.training_set.feature_fields, self.hyperparameters.fit_linear
+        )
 
     @cached_property
     def _predictions(self) -> dict[int, Array]:
@@ -146,12 +153,12 @@ class Gibbs(Solver):
 
     def _draw(self, sweep: int, noise_std: float) -> Draw:
         params = self.weights.params
-        copies = {name: aligned_copy(params[name]) for name in sweeping.BLOCKS}
+        copies = {name: aligned_copy(params[name]) for name in BLOCKS}
         return Draw(sweep, {"w0": params["w0"].copy(), **copies}, noise_std, {})
 
     def _require_room(self, sweeps_done: int) -> None:
-        V, settings = self.weights.params["V"], self.settings
-        count = draws.how_many(settings.n_draws, sweeps_done + settings.max_epochs)
+        V, hyperparameters = self.weights.params["V"], self.hyperparameters
+        count = draws.n_kept(hyperparameters.n_draws, sweeps_done + hyperparameters.max_epochs)
         require_memory(
             # Saving the draws, or `factors_`, copies them. A sweep has arrays of V's size too.
             (2 * count + 6) * len(V) * (padded(V[0].size) + 1) * V.itemsize,

@@ -10,8 +10,8 @@ from handfm.reference import gibbs
 from handfm.reference.coordinates import Prior
 from handfm.solvers.weights import Weights
 
-# Before any data, w and the pairs are expected to explain these shares of the target's variance.
-LINEAR_SHARE, PAIR_SHARE = 0.25, 0.1
+# A priori, w and the interactions explain these shares of the target's variance.
+LINEAR_SHARE, INTERACTION_SHARE = 0.25, 0.1
 
 
 class Group(NamedTuple):
@@ -19,9 +19,7 @@ class Group(NamedTuple):
 
     members: Array | slice
     units: Array  # 0 where a parameter is held at 0
-    seen: (
-        Array | slice
-    )  # those that rows have. The others only echo the prior, so have no say in it
+    seen: Array | slice  # the members that occur in a row. Only these inform the prior
     seen_units: Array
 
 
@@ -29,7 +27,7 @@ class ColumnPriors:
     """The features of a column share a prior for w, and one for each number of their V.
 
     So FFM has priors for each pair of columns. `columns` is each feature's, if a table was read.
-    Otherwise fields stand for columns, and a feature that no row has is held at 0.
+    Otherwise the fields serve as columns, and a feature that no row has is held at 0.
     """
 
     def __init__(self, weights: Weights, rows: Rows, columns: Array | None, linear: bool) -> None:
@@ -40,7 +38,7 @@ class ColumnPriors:
         w_unit, V_unit = _units(weights)
         sizes = weights.magnitudes.astype(float)
         self._units = {"w": w_unit / sizes, "V": np.multiply.outer(1 / sizes, V_unit)}
-        meets = _meetings(weights, rows, columns)[..., None] if V_unit.ndim > 1 else None
+        cooccurs = _cooccurrences(weights, rows, columns)[..., None] if V_unit.ndim > 1 else None
         self._groups: dict[str, list[Group]] = {"w": [], "V": []}
         has_pairs = (np.diff(rows.indptr) > 1).any()
         for column in np.unique(columns[seen]):
@@ -49,10 +47,10 @@ class ColumnPriors:
             if linear:
                 self._add("w", members, seen, True)
             if has_pairs and seen[paired].any():
-                self._add("V", paired, seen, True if meets is None else meets[column])
+                self._add("V", paired, seen, True if cooccurs is None else cooccurs[column])
 
-    def start(self, rng: np.random.Generator, name: str) -> Array:
-        """A block of the expected size, with 0 wherever it is held there."""
+    def initialize(self, rng: np.random.Generator, name: str) -> Array:
+        """Draw a block from its prior, with 0 wherever a parameter is held at 0."""
         theta = np.zeros(self._units[name].shape)
         for group in self._groups[name]:
             theta[group.members] = rng.normal(0, group.units)
@@ -66,11 +64,11 @@ class ColumnPriors:
 
     def _add(self, name: str, members: Array, seen: Array, is_free: Array | bool) -> None:
         units, seen = self._units[name], members[seen[members]]
-        group = Group(_run(members), units[members] * is_free, _run(seen), units[seen])
+        group = Group(_as_slice(members), units[members] * is_free, _as_slice(seen), units[seen])
         self._groups[name].append(group)
 
 
-def _run(numbers: Array) -> Array | slice:
+def _as_slice(numbers: Array) -> Array | slice:
     """Rising numbers as a slice, if they have no gap, since that is quicker to index with."""
     return slice(numbers[0], numbers[-1] + 1) if np.ptp(numbers) < len(numbers) else numbers
 
@@ -83,13 +81,13 @@ def _units(weights: Weights) -> tuple[float, Array]:
     """
     scales, shape = weights.scales, weights.params["V"].shape[1:]
     variances = 1 / np.arange(1, shape[-1] + 1)
-    variances *= math.sqrt(PAIR_SHARE / scales.pairs / np.sum(variances**2))
+    variances *= math.sqrt(INTERACTION_SHARE / scales.pairs / np.sum(variances**2))
     V_unit = weights.model.factor_unit(scales.target) * np.sqrt(variances)
     w_unit = scales.target * math.sqrt(LINEAR_SHARE / max(scales.entries, 1))
     return w_unit, np.broadcast_to(V_unit, shape)
 
 
-def _meetings(weights: Weights, rows: Rows, columns: Array) -> Array:
+def _cooccurrences(weights: Weights, rows: Rows, columns: Array) -> Array:
     """(columns, F) whether a row pairs one of the column's entries with one in the field."""
     from scipy.sparse import csr_matrix
 
@@ -103,5 +101,5 @@ def _meetings(weights: Weights, rows: Rows, columns: Array) -> Array:
         by_column, by_field = (one_hot(numbers, width, starts) for numbers, width in sides)
         return (by_column.T @ by_field).toarray()
 
-    # All products within a row, less those of an entry with itself.
+    # All products within a row, minus those of an entry with itself.
     return products(rows.indptr) > products(np.arange(len(rows.indices) + 1))

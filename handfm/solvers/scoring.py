@@ -24,10 +24,10 @@ FEW_ROWS = 8
 
 
 def scores(weights: Weights, rows: Rows, backend: str, n_jobs: int = 1) -> Array:
-    """The score of each row, in float64."""
+    """Return the score of each row, in float64."""
     result, model = np.empty(len(rows)), weights.model
     longest = longest_row(weights, rows)
-    if not model.has_kernel:  # a feature that was never trained still has its random start
+    if not model.has_kernel:  # a feature that was never trained still has its random initial values
         rows = rows._keep(weights.counts[rows.indices] > 0)
     if backend == "numpy" or (predictor := _predictor(weights)) is None:
         with np.errstate(all="ignore"):  # the caller looks at the result
@@ -51,7 +51,7 @@ def scores(weights: Weights, rows: Rows, backend: str, n_jobs: int = 1) -> Array
 
 
 def batch_of(weights: Weights, rows: Rows) -> reference.Batch:
-    """The rows as the reference takes them."""
+    """Pad the rows for the reference."""
     batch = reference.pad(rows)
     return batch._replace(paired=batch.paired & weights.paired[batch.j])
 
@@ -65,7 +65,7 @@ def slices(work: Array, budget: float) -> list[slice]:
 
 
 def longest_row(weights: Weights, rows: Rows) -> int:
-    """The length of the longest row, once it is known that there is room to work on it."""
+    """Check that a kernel can take these rows, and return the length of the longest."""
     model, counts = weights.model, weights.counts
     # The kernels check no index, so the rows must be this model's.
     has_more_fields = model.field_aware and rows.n_fields > weights.n_fields
@@ -84,12 +84,12 @@ def longest_row(weights: Weights, rows: Rows) -> int:
 
 
 def kernels(name: str = "driver") -> Any:
-    """A module of `handfm.kernels`. Importing one imports Numba."""
+    """Import a module of `handfm.kernels`, and Numba with it."""
     try:
         return import_module(f"handfm.kernels.{name}")
     except ImportError as error:
         raise ImportError(
-            f"{setting('backend', 'numba')} needs Numba ({error}). Mend that, or use "
+            f"{setting('backend', 'numba')} needs Numba ({error}). Fix that, or use "
             f"{setting('backend', 'numpy')}."
         ) from error
 
@@ -106,14 +106,14 @@ def _batches(weights: Weights, rows: Rows) -> Iterator[tuple[Array, reference.Ba
     lengths = np.diff(rows.indptr)
     for length in np.unique(lengths):
         numbers = np.flatnonzero(lengths == length)
-        size = max(int(BATCH_WORK // weights.model.numbers_held(weights.params, length)), 1)
+        size = max(int(BATCH_WORK // weights.model.memory(weights.params, length)), 1)
         for start in range(0, len(numbers), size):
             chosen = numbers[start : start + size]
             yield chosen, batch_of(weights, rows[chosen])
 
 
 def _predictor(weights: Weights) -> Any:
-    """The compiled predictor, or None if there is none to be had: a model must predict anywhere."""
+    """Return the compiled predictor, or None without Numba, as a model must predict anywhere."""
     if "predictor" not in weights.cache and weights.model.has_kernel:
         try:
             predictor = kernels().Predictor(weights.model.name, weights.params, weights.paired)

@@ -1,4 +1,4 @@
-"""`Weights`: all that training changes."""
+"""`Weights`: the parameters of a classifier or a regressor, with their optimizer's state."""
 
 from __future__ import annotations
 
@@ -13,47 +13,44 @@ from handfm.data.layout import aligned_zeros, as_lines, lengthened, padded, side
 from handfm.data.limits import require_memory
 from handfm.data.messages import setting
 from handfm.data.rows import Array
-from handfm.data.survey import BLOCK, Scales
+from handfm.data.statistics import BLOCK, Scales
 from handfm.losses import Loss
-from handfm.models.base import Model, Shapes, Sizes
+from handfm.models.base import Model, Shapes
 from handfm.reference.batch import Arrays
+from handfm.solvers.base import BaseWeights
 
 STATE_ARRAYS = {"sgd": 0, "adagrad": 1, "adam": 2}  # how many each block of parameters has
 ACCUMULATOR = 1.0  # AdaGrad's G starts here, so a feature's first few rows move it gently
-FACTS = ("paired", "counts", "magnitudes")  # what is known of each feature
-START, SHARED_START, SPLIT, ORDER, DROPOUT, THREADS = range(6)  # the purposes of the random streams
+FEATURE_STATISTICS = ("paired", "counts", "magnitudes")  # the attributes that describe features
+# Each use of random numbers has a stream of its own, so that one never disturbs another.
+INITIALIZATION, SHARED_INITIALIZATION, ORDER, DROPOUT, THREADS = 0, 1, 3, 4, 5  # the split has 2
 
 
 class Draw(NamedTuple):
     """What one sweep of a sampler drew. It never changes."""
 
-    sweep: int  # counted from the start of the chain on these rows
+    sweep: int  # counted from the beginning of the chain on these rows
     params: Arrays
     noise_std: float  # of a target around its score
     cache: dict[str, Any]
 
 
-@dataclass(eq=False)
-class Weights:
-    """The parameters under the reference's names, and what is needed to train them further."""
+@dataclass(kw_only=True, eq=False)
+class Weights(BaseWeights):
+    """`params` has the parameters under the reference's names. The rest trains them further."""
 
     model: Model
     loss: Loss
-    sizes: Sizes
     n_fields: int
-    params: Arrays
     state: dict[str, tuple[Array, ...]]  # each block's optimizer state
-    paired: Array  # (features,) False where a feature joins no pair
-    counts: Array  # (features,) training rows that have each feature; at 0, its V is 0
+    paired: Array  # (features,) False where a feature has no interactions
+    counts: Array  # (features,) how many training rows have each feature. At 0, its V is 0
     magnitudes: Array  # (features,) the typical size of its values
     rates: Array  # (features, 4) scratch for SGD: the units and the λ of w and V
     capacity: int  # how many features the arrays' memory has room for
     optimizer: str = "sgd"
-    seed: int = 0  # with `epochs`, this is the whole random state
-    epochs: int = 0
-    steps: int = 0
     scales: Scales = Scales()
-    digest: str | None = ""  # of the rows last counted. The first format version had none
+    digest: str | None = ""  # of the rows that were counted last, or None if that is unknown
     offset: float = 0.0  # score = offset + gain × the formula's. Only a user's own model needs them
     gain: float = 1.0
     cache: dict[str, Any] = field(default_factory=dict)  # a backend's views of the arrays
@@ -64,33 +61,50 @@ class Weights:
         cls,
         model: Model,
         loss: Loss,
-        sizes: Sizes,
         shape: tuple[int, int],
         dtype: Any,
         optimizer: str = "sgd",
         room: int = 0,
     ) -> Weights:
-        """An untrained model for `shape` = (features, fields), with `room` for more features."""
+        """Allocate weights for `shape` = (features, fields), with `room` for more features."""
         n, n_fields = shape[0], max(shape[1], 1)
         spare = room + spare_rows(n + room)
         params, state, count = {}, {}, 1 + STATE_ARRAYS[optimizer]
         # A step needs a feature's four rates, its w and w's state together: half a cache line.
         numbers = aligned_zeros((n, 8), dtype, spare)
-        for name, block in model.shapes(n, n_fields, sizes).items():
+        for name, block in model.shapes(n, n_fields).items():
             if model.has_kernel and name == "w":
                 params[name], *arrays = numbers.T[4 : 4 + count]
             else:
                 params[name], *arrays = _new_block(model, name, block, dtype, count, spare)
             state[name] = tuple(arrays)
-        paired, counts, magnitudes = (aligned_zeros((n,), t, spare) for t in (bool, dtype, dtype))
-        facts = paired, counts, magnitudes, numbers[:, :4]
-        weights = cls(model, loss, sizes, n_fields, params, state, *facts, n + room, optimizer)
+        weights = cls(
+            model=model,
+            loss=loss,
+            n_fields=n_fields,
+            params=params,
+            state=state,
+            paired=aligned_zeros((n,), bool, spare),
+            counts=aligned_zeros((n,), dtype, spare),
+            magnitudes=aligned_zeros((n,), dtype, spare),
+            rates=numbers[:, :4],
+            capacity=n + room,
+            optimizer=optimizer,
+        )
         weights.paired[...], weights.magnitudes[...] = True, 1
         weights.reset_optimizer()
         return weights
 
+    def reset(self) -> None:
+        """Forget all training, but keep the memory."""
+        for theta in self.params.values():
+            theta[...] = 0
+        self.paired[...], self.counts[...], self.magnitudes[...] = True, 0, 1
+        self.epochs, self.steps, self.scales, self.digest = 0, 0, Scales(), ""
+        self.reset_optimizer()
+
     def model_params(self, features: Any = ...) -> Arrays:
-        """The parameters that give the model's score, cut down to these features.
+        """Return the parameters that give the model's score, for these features only.
 
         The draws' mean score is that of one wide model, which has all their factors side by side.
         """
@@ -118,8 +132,8 @@ class Weights:
             for array in state:
                 array[where] = ACCUMULATOR if self.optimizer == "adagrad" else 0
 
-    def with_room(self, n_features: int, n_fields: int, optimizer: str) -> Weights:
-        """Weights to train further, as large as this. They share these arrays if they can."""
+    def resized(self, n_features: int, n_fields: int, optimizer: str) -> Weights:
+        """Return weights of this size to train further. They share these arrays if they can."""
         old = len(self.counts)
         fits = old == n_features or (self.model.has_kernel and n_features <= self.capacity)
         same_fields = n_fields <= self.n_fields or not self.model.field_aware
@@ -132,7 +146,7 @@ class Weights:
                 for array in block:  # threads, or a call that failed, may have used these rows
                     as_lines(array)[old:] = 0
                 new.params[name], new.state[name] = block[0], tuple(block[1:])
-            for name in (*FACTS, "rates"):
+            for name in (*FEATURE_STATISTICS, "rates"):
                 setattr(new, name, lengthened(getattr(self, name), n_features))
             new.paired[old:], new.counts[old:], new.magnitudes[old:] = True, 0, 1
             new.reset_optimizer(old)
@@ -142,10 +156,10 @@ class Weights:
         # A model that has grown once will grow again, and must not be copied each time.
         room = n_features // 4 + 1024 if n_features > len(self.counts) else 0
         shape, dtype = (n_features, n_fields), self.counts.dtype
-        new = Weights.zeros(self.model, self.loss, self.sizes, shape, dtype, optimizer, room)
+        new = Weights.zeros(self.model, self.loss, shape, dtype, optimizer, room)
         for name in ("seed", "epochs", "scales", "digest", "offset", "gain"):
             setattr(new, name, getattr(self, name))
-        pairs = [(getattr(self, name), getattr(new, name)) for name in FACTS]
+        pairs = [(getattr(self, name), getattr(new, name)) for name in FEATURE_STATISTICS]
         pairs += [(theta, new.params[name]) for name, theta in self.params.items()]
         if optimizer == self.optimizer:
             new.steps = self.steps
@@ -155,22 +169,26 @@ class Weights:
             roomy[(*map(slice, old.shape), ...)] = old
         return new
 
-    def become(self, linear: Weights) -> None:
-        """Take a linear model's w0 and w, and drop the pairs. Training further draws V anew."""
+    def replace_by_linear(self, linear: Weights) -> None:
+        """Take a linear model's w0 and w, and drop V. Further training initializes V again."""
         self.params["V"][...], self.paired[...] = 0, False
+        self.counts[...], self.magnitudes[...] = linear.counts, linear.magnitudes
         self.epochs, self.steps = linear.epochs, linear.steps
+        self.scales, self.digest = linear.scales, linear.digest
         self.reset_optimizer()
         for name in ("w0", "w"):
             ours, theirs = ((one.params[name], *one.state[name]) for one in (self, linear))
-            for array, values in zip(ours, theirs, strict=False):  # ours may have no state
+            for array, values in zip(ours, theirs, strict=True):
                 array[...] = values
 
-    def backed_up(self, features: Array, more: Arrays, file: IO[bytes]) -> Callable[[], None]:
+    def back_up(self, features: Array, more: Arrays, file: IO[bytes]) -> Callable[[], None]:
         """Write to `file` all that training on `features` can change, here and in `more` blocks.
 
-        Returns the function that puts it back.
+        Return the function that restores it.
         """
-        parts: list[tuple[Array, Any]] = [(getattr(self, name), features) for name in FACTS]
+        parts: list[tuple[Array, Any]] = [
+            (getattr(self, name), features) for name in FEATURE_STATISTICS
+        ]
         for name, theta in [*self.params.items(), *more.items()]:
             arrays = (theta, *self.state[name]) if theta is self.params[name] else (theta,)
             is_per_feature = name in self.model.per_feature
@@ -188,19 +206,19 @@ class Weights:
         return restore
 
     def are_finite(self, features: Any = ...) -> bool:
-        """Whether the shared parameters are finite, and those of these features."""
+        """Return whether the shared parameters, and those of these features, are finite."""
         per_feature = self.model.per_feature
         parts = (theta[features if n in per_feature else ...] for n, theta in self.params.items())
         with np.errstate(all="ignore"):
             return all(np.isfinite(np.einsum(part, range(part.ndim), [])) for part in parts)
 
     def rng(self, purpose: int) -> np.random.Generator:
-        """A random stream that depends on the seed, its purpose and the epoch alone."""
+        """Return a random stream that depends only on the seed, its purpose and the epoch."""
         return np.random.default_rng([self.seed, purpose, self.epochs])
 
 
 def in_blocks(array: Array, rows: Any) -> Iterator[Any]:
-    """These rows of `array` (or ..., for all of it), in pieces that are small to copy."""
+    """Cut these rows of `array` (or ..., for all of it) into pieces that are cheap to copy."""
     if rows is ...:
         return iter([...])
     step = max(BLOCK // max(math.prod(array.shape[1:]), 1), 1)
@@ -223,11 +241,11 @@ def require_room(shapes: Shapes, dtype: Any, copies: int) -> None:
 def _new_block(
     model: Model, name: str, shape: tuple[int, ...], dtype: Any, count: int, spare: int
 ) -> list[Array]:
-    """Zeros for a block of parameters, and then for each array of its optimizer state."""
+    """Allocate a block of parameters, followed by each array of its optimizer's state."""
     if not model.has_kernel:
         return [np.zeros(shape, dtype) for _ in range(count)]
     if not shape:  # the bias is always float64, for targets far from zero
         return [np.zeros(()) for _ in range(count)]
     if name not in model.per_feature:
         return [aligned_zeros(shape, dtype) for _ in range(count)]
-    return side_by_side(count, shape, dtype, spare)  # needed together, so fetched as one
+    return side_by_side(count, shape, dtype, spare)  # a step reads them together

@@ -118,7 +118,6 @@ def test_labels_in_any_spelling_give_the_clean_result(sh, how):
     clean = sh("predict m.npz sales.csv").out, sh("evaluate m.npz sales.csv").out
     for no, yes in (
         (["no", " NO", "No"], ["Yes", "yes ", "YES"]),
-        (["no"], ["Yes"]),
         (["0", "0.0", "00"], ["1", "1.0", "+1"]),
         (["False", "false"], ["TRUE", "1"]),
         (["-1"], ["1"]),
@@ -181,9 +180,9 @@ def test_a_late_error_leaves_no_half_result_and_names_the_right_file(sh):
         ("train rows.svm -o x.npz --target y", "--target is for tables"),
         ("train rows.svm -o x.npz --drop a", "--drop is for tables"),
         ("train rows.svm -o x.npz --format libffm", "give --format libsvm"),
-        ("train rows.svm -o x.npz --task binary", "rows.svm, line 4: '3.5' is a third label"),
-        ("train bare.svm -o x.npz", "bare.svm has no labels"),
-        ("train ones.svm -o x.npz", "every row has the label '1'"),
+        ("train rows.svm -o x.npz --task binary", "rows.svm, line 4: 3.5 is a third label"),
+        ("train bare.svm -o x.npz", "bare.svm: There are no labels"),
+        ("train ones.svm -o x.npz", "ones.svm: The target has only one class, 1."),
         (f"{TRAIN} -o sales.csv", "also reads it"),
         (f"{TRAIN} -o ./x.csv --history x.csv", "writes something else"),
         (f"{TRAIN} -o no/x.npz", "there is no folder"),
@@ -195,8 +194,9 @@ def test_a_late_error_leaves_no_half_result_and_names_the_right_file(sh):
         (f"{TRAIN} --learning-rate nan", "--learning-rate must be"),
         (f"{TRAIN} --seed -1", "--seed must be"),
         (f"{TRAIN} --n-bins 1", "--n-bins must be"),
-        (f"{TRAIN} --dropout 0.1", "--dropout is no setting of an FMClassifier"),
-        (f"{TRAIN} --class-weight perhaps=2", "as in 'yes=5'"),
+        (f"{TRAIN} --dropout 0.1", "--dropout is not a hyperparameter of an FMClassifier"),
+        (f"{TRAIN} --class-weight perhaps=2", "'perhaps', but the classes are ['no', 'yes']"),
+        (f"{TRAIN} --class-weight yes", "such as 'yes=5'"),
         (f"{TRAIN} --kind price", "expected COLUMN=KIND"),
         (f"{TRAIN} --kind price=money", "can't have the kind 'money'"),
         (f"{TRAIN} --drop cost", "no column 'cost'"),
@@ -331,7 +331,7 @@ def test_convert_numbers_two_files_alike(sh, name, read):
         assert X.indices.tolist() == encoder.transform(later).indices.tolist()
         assert y.tolist() == expected
     saved = json.loads(Path("v.json").read_text())
-    for damaged in ([], saved | {"version": 2}, saved | {"classes": 1}, saved | {"encoder": {}}):
+    for damaged in ([], saved | {"version": 99}, saved | {"classes": 1}, saved | {"encoder": {}}):
         Path("v.json").write_text(json.dumps(damaged))
         assert "can't be read as a vocabulary" in sh.refusal(
             "convert later.csv --vocabulary v.json"

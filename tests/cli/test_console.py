@@ -13,7 +13,7 @@ import pytest
 from commands import QUICK, sales, shell_in, snapshot, write_csv
 
 import handfm
-from handfm.estimators import archive
+from handfm.storage import archive
 
 TRAIN = f"train sales.csv --target bought {QUICK} -o m.npz"
 PREDICT = [sys.executable, "-m", "handfm", "predict", "m.npz", "-", "--backend", "numpy"]

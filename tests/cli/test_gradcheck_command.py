@@ -7,7 +7,7 @@ from commands import Shell
 from handfm import reference
 from handfm.cli import gradcheck
 from handfm.gradcheck import autograd
-from handfm.solvers.sgd import defaults
+from handfm.solvers import defaults
 
 
 @pytest.fixture

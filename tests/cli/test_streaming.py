@@ -9,7 +9,7 @@ import pytest
 from commands import QUICK, sales, shell_in, write_csv
 
 import handfm
-from handfm.estimators import sources
+from handfm.data import dataset
 from handfm.estimators.base import Base
 
 STREAM = "--stream --chunk-rows 70"
@@ -67,19 +67,19 @@ def test_so_it_is_with_a_validation_file_and_when_training_goes_on(sh, name):
 
 
 def test_the_hold_out_is_bounded_and_independent_of_the_chunks(sh, monkeypatch):
-    sizes, split = [], sources.Stream.split
+    sizes, split = [], dataset.StreamedDataset.split
 
     def spy(*args):
         chunks, valid = split(*args)
-        sizes.append((sum(len(chunk.y) for chunk in chunks), len(valid.y)))
+        sizes.append((sum(len(chunk.y) for chunk in chunks), valid.statistics.n_rows))
         return chunks, valid
 
-    monkeypatch.setattr(sources.Stream, "split", spy)
+    monkeypatch.setattr(dataset.StreamedDataset, "split", spy)
     line = f"train all.ffm {QUICK} --no-shuffle --validation-fraction 0.5 --stream"
     sh(f"{line} --chunk-rows 70 -o a.npz")
     sh(f"{line} --chunk-rows 31 -o b.npz")
     assert_same("a.npz", "b.npz", 1e-5)
-    monkeypatch.setattr(sources, "MIN_HOLD_OUT", 40)
+    monkeypatch.setattr(dataset, "STREAM_VALIDATION_ROWS", 40)
     sh(f"{line} --chunk-rows 31 -o c.npz")
     assert [sum(pair) for pair in sizes] == [300] * 3
     assert 120 < sizes[0][1] == sizes[1][1] < 180 and 20 < sizes[2][1] < 60
@@ -120,7 +120,7 @@ def test_a_file_sorted_by_label_gets_a_warning(sh, name):
 def test_memory_does_not_grow_with_the_file(sh, monkeypatch, command):
     monkeypatch.setattr("handfm.io.sparse_text.BLOCK", 2**13)
     monkeypatch.setattr("handfm.io.sparse_text._SNIFFED", 2**12)
-    monkeypatch.setattr(sources, "MIN_HOLD_OUT", 0)
+    monkeypatch.setattr(dataset, "STREAM_VALIDATION_ROWS", 0)
     sh(f"train all.ffm {QUICK} -o m.npz")
     peaks = []
     for copies in (5, 5, 40):  # the first run loads the compiled code

@@ -27,6 +27,7 @@ from handfm.data.rows import Rows
 from handfm.encoding import binning, fitting, frames, values
 from handfm.encoding.encoder import FEW_ROWS, Encoder, fit_chunks
 from handfm.encoding.frames import CellError
+from handfm.storage import encoders
 
 KINDS = {"c": "categorical", "s": "scaled", "b": "binned", "t": "tags", "h": "hashed"}
 BOTH_ROUTES = pytest.mark.parametrize("copies", [1, FEW_ROWS + 1])
@@ -175,7 +176,7 @@ def test_a_row_alone_is_encoded_as_it_is_in_a_table(train, new):
     arrays = rows.indptr, rows.indices, rows.values, rows.fields
     names = {"n_features": rows.n_features, "feature_names": rows.feature_names}
     assert_same(Rows(*arrays, **names), rows)
-    assert_same(Encoder._from_state(fitted._to_state()).transform(new[0]), rows[len(train)])
+    assert_same(encoders.read(encoders.write(fitted)).transform(new[0]), rows[len(train)])
 
 
 @settings(derandomize=True, deadline=None)
@@ -219,12 +220,12 @@ def test_scaling_standardises_and_shrugs_off_outliers():
 def test_hashing_and_loading_need_neither_this_process_nor_a_table_library():
     fitted = Encoder({"x": "hashed"}).fit({"x": ["a"]})
     code = (
-        "import json, sys; from handfm.encoding.encoder import Encoder;"
-        "encoder = Encoder._from_state(json.loads(sys.argv[1]));"
+        "import json, sys; from handfm.storage import encoders;"
+        "encoder = encoders.read(json.loads(sys.argv[1]));"
         "print(encoder.transform({'x': ['a', 'b']}).indices.tolist());"
         "assert not {'pandas', 'polars', 'sklearn', 'scipy', 'numba'} & set(sys.modules)"
     )
-    command = [sys.executable, "-c", code, json.dumps(fitted._to_state())]
+    command = [sys.executable, "-c", code, json.dumps(encoders.write(fitted))]
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": "7"})
     assert json.loads(printed) == fitted.transform({"x": ["a", "b"]}).indices.tolist()
 
@@ -250,7 +251,7 @@ def test_columns_are_matched_by_name():
 )
 def test_a_bad_cell_is_named_and_changes_nothing(column, bad, message, copies):
     fitted = Encoder(KINDS).fit(mixed_table())
-    before = fitted._to_state()
+    before = encoders.write(fitted)
     table = mixed_table(4 * copies, seed=1)
     table[column][2] = bad
     for method in (fitted.transform, fitted.partial_fit, fitted.fit):
@@ -258,7 +259,7 @@ def test_a_bad_cell_is_named_and_changes_nothing(column, bad, message, copies):
             method(table)
         error = pickle.loads(pickle.dumps(caught.value))
         assert (error.column, error.row) == (column, 2)
-    assert fitted._to_state() == before
+    assert encoders.write(fitted) == before
 
 
 @pytest.mark.parametrize(
@@ -298,7 +299,7 @@ def test_partial_fit_appends_and_adds_up_rare_counts():
     fitted = Encoder(min_count=2).partial_fit(first)
     old = fitted.transform(first)
     before = list(fitted.get_feature_names_out())
-    fitted = Encoder._from_state(json.loads(json.dumps(fitted._to_state())))
+    fitted = encoders.read(json.loads(json.dumps(encoders.write(fitted))))
     assert list(fitted.partial_fit(copy.deepcopy(first)).get_feature_names_out()) == before
     fitted.partial_fit({"u": ["b", "c"], "v": ["y", "y"], "price": [90.5, 99.5]})
     assert list(fitted.get_feature_names_out()) == [*before, "u=b", "v=y"]
@@ -340,13 +341,15 @@ def places(state):
 
 def test_a_damaged_state_is_refused_or_still_encodes_in_range():
     table = mixed_table(20)
-    state = json.loads(json.dumps(Encoder(KINDS, min_count=2, hash_size=4).fit(table)._to_state()))
+    state = json.loads(
+        json.dumps(encoders.write(Encoder(KINDS, min_count=2, hash_size=4).fit(table)))
+    )
     refused = 0
     for owner, key in places(state["fitted"]):
         good = owner[key]
         for owner[key] in (None, -1, 3, 10**30, np.nan, 0.0, "x", [], {}, [1], True):
             try:
-                loaded = Encoder._from_state(state)
+                loaded = encoders.read(state)
             except ValueError as error:
                 assert "damaged" in str(error)
                 refused += 1
@@ -359,7 +362,7 @@ def test_a_damaged_state_is_refused_or_still_encodes_in_range():
     assert refused > 500
     for wrong in (None, [], "x", {}, {"settings": {"new": 1}, "fitted": None}):
         with pytest.raises(ValueError, match="damaged"):
-            Encoder._from_state(wrong)
+            encoders.read(wrong)
 
 
 def test_pipelines_clones_pickles_and_threads():

@@ -26,6 +26,7 @@ from handfm import Encoder, Rows
 from handfm.encoding import frames
 from handfm.encoding.encoder import fit_chunks
 from handfm.encoding.frames import CellError
+from handfm.storage import encoders
 
 pytestmark = pytest.mark.filterwarnings("error")
 N = 1200
@@ -44,15 +45,15 @@ def warnings_of(function, *arguments):
 
 
 def reloaded(fitted):
-    return Encoder._from_state(json.loads(json.dumps(fitted._to_state())))
+    return encoders.read(json.loads(json.dumps(encoders.write(fitted))))
 
 
 def as_first_released(fitted):
     """The encoder as it loads from a file that lacks what later releases save."""
-    state = fitted._to_state()
+    state = encoders.write(fitted)
     for column in state["fitted"]["columns"]:
         column.pop("literal"), column.pop("n_counted", None)
-    return Encoder._from_state(state)
+    return encoders.read(state)
 
 
 def calls(function, *arguments):
@@ -402,14 +403,14 @@ def test_pickles_name_no_private_class():
         }
         assert {text for text in texts if text.startswith("handfm")} == {type(thing).__module__}
     again = pickle.loads(pickle.dumps(fitted))
-    assert again.kinds == {0: "tags"} and again._to_state() == fitted._to_state()
+    assert again.kinds == {0: "tags"} and encoders.write(again) == encoders.write(fitted)
     assert_same(pickle.loads(pickle.dumps(rows)), rows)
 
 
 def test_a_table_that_the_first_release_counted_last_is_still_known():
-    state = Encoder(min_count=2).fit({"u": ["a", "a", "b"]})._to_state()
+    state = encoders.write(Encoder(min_count=2).fit({"u": ["a", "a", "b"]}))
     state["fitted"]["checksum"] = 476326564  # as that release wrote it
-    assert Encoder._from_state(state).partial_fit({"u": ["a", "a", "b"]}).n_features_ == 3
+    assert encoders.read(state).partial_fit({"u": ["a", "a", "b"]}).n_features_ == 3
 
 
 def test_scikit_learns_own_models_follow_an_encoder():

@@ -51,7 +51,7 @@ def test_a_bad_setting_is_named(name):
     ("arguments", "message"),
     [
         ({"X": [[1, np.nan], [1, 1]]}, "NaN.*row 0"),
-        ({"X": [[1, 1], [None, 1]]}, "NaN.*row 1"),
+        ({"X": [[1, 1], [None, 1]]}, "row 1.*NaN"),
         ({"X": [[1, 1], [1e300, 1]]}, "too large for float32"),
         ({"X": [[1, 1], [10**400, 1]]}, "X must hold numbers"),
         ({"X": [["a", "b"], ["c", "d"]]}, "as a table"),
@@ -60,7 +60,7 @@ def test_a_bad_setting_is_named(name):
         ({"X": np.ma.masked_equal([[1, 2], [3, 4]], 2)}, "masked"),
         ({"X": np.empty((0, 2)), "y": []}, "0 sample"),
         ({"y": [0, 1, 1]}, "2 rows"),
-        ({"y": [0, np.nan]}, "NaN.*row 1"),
+        ({"y": [0, np.nan]}, "row 1.*NaN"),
         ({"y": ["a", np.nan]}, "row 1"),
         ({"y": [1, None]}, "row 1"),
         ({"y": [1, "a"]}, "all numbers or all text"),

@@ -294,7 +294,7 @@ def test_any_two_labels(kind, labels):
 @each_classifier
 @pytest.mark.parametrize(
     ("y", "message"),
-    [([1, 1, 1], "one class"), ([0, 1, 2], "3 labels"), ([0.1, 0.7, 1.3], "continuous")],
+    [([1, 1, 1], "one class"), ([0, 1, 2], "2 is a third label"), ([0.1, 0.7, 1.3], "continuous")],
 )
 def test_one_label_three_or_a_continuous_target(kind, y, message):
     with pytest.raises(ValueError, match=message):

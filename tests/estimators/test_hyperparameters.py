@@ -203,9 +203,9 @@ def test_partial_fit_takes_classes(kind):
         kind().partial_fit(X, ["b"] * 4)
     model = kind().partial_fit(X, ["b"] * 4, classes=["b", "a"])
     assert model.partial_fit(X, ["a"] * 4, classes=["a", "b"]).classes_.tolist() == ["a", "b"]
-    with pytest.raises(ValueError, match="'c'.*classes are"):
+    with pytest.raises(ValueError, match="'c' is neither of the classes"):
         model.partial_fit(X, ["c"] * 4)
-    with pytest.raises(ValueError, match="'c'.*classes are"):
+    with pytest.raises(ValueError, match="'c' is neither of the classes"):
         model.partial_fit(X, ["a"] * 4, classes=["a", "c"])
 
 
@@ -262,8 +262,8 @@ def test_the_time_spent_compiling_does_not_stay_in_the_rate(monkeypatch, capsys)
     progress = handfm.solvers.progress.Progress(True, 1000, 4, may_stop=False)
     for seconds in (60, 2):
         now[0] += seconds
-        progress.advance("epoch", 1000)
-        progress.end_epoch("epoch", {})
+        progress.advance(1000)
+        progress.end_epoch({})
     assert capsys.readouterr().err.endswith("500 rows/s  0:04 left\n")
 
 

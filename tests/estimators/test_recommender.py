@@ -256,10 +256,10 @@ def test_any_checkpoint_is_finished_exactly(tmp_path):
         model.save(paths[-1], training_state=True)
 
     whole = fit(LOG, early_stopping=True, max_epochs=3, callbacks=[checkpoint])
-    assert len(paths) == 3 + np.ceil(1.5 * whole.best_epoch_)
+    assert len(paths) == 3 and len(whole.passes_) == 3 + np.ceil(1.5 * whole.best_epoch_)
     for path in paths:
         resumed = handfm.load(path).set_params(warm_start=True).fit(LOG)
-        assert same(resumed.recommend(), whole.recommend()) and resumed.history_ == whole.history_
+        assert same(resumed.recommend(), whole.recommend()) and resumed.passes_ == whole.passes_
     with pytest.raises(ValueError, match="other tables"):
         handfm.load(paths[0]).set_params(warm_start=True).fit(LOG[1:])
 
@@ -338,6 +338,6 @@ def test_the_commands_take_a_raw_log_to_lists(tmp_path, monkeypatch, capsys):
     )
     assert "twice.csv, line 5" in shell.refusal(f"{train} --items twice.csv")
     assert "--target is not for" in shell.refusal(f"{train} --target time")
-    assert "--optimizer is no setting" in shell.refusal(f"{train} --optimizer sgd")
+    assert "--optimizer is not a hyperparameter" in shell.refusal(f"{train} --optimizer sgd")
     assert "needs --model recommender" in shell.refusal("train u.data --user user -o x.npz")
     assert "handfm recommend" in shell.refusal("predict m.npz u.data")

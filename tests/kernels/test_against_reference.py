@@ -7,7 +7,7 @@ import pytest
 import strategies
 from hypothesis import given, settings
 
-from handfm import Rows, datasets, metrics, reference
+from handfm import Rows, datasets, metrics, models, reference
 from handfm.estimators.classes import ESTIMATORS
 from handfm.losses import LOSSES
 from handfm.solvers import scoring
@@ -18,12 +18,10 @@ FITTED = ["intercept_", "coef_", "factors_"] + [f"attention_{name}_" for name in
 
 
 def weights_of(model, params):
-    V, sizes = params["V"], {"n_factors": params["V"].shape[-1]}
-    sizes["attention_size"], model = (
-        len(params.get("b", ())),
-        ESTIMATORS[model, "binary"]()._model(),
-    )
-    weights = Weights.zeros(model, LOSSES["squared"], sizes, V.shape[:2], "float64")
+    V = params["V"]
+    attention = {"attention_size": len(params["b"])} if "b" in params else {}
+    model = models.MODELS[model](V.shape[-1], **attention)
+    weights = Weights.zeros(model, LOSSES["squared"], V.shape[:2], "float64")
     for name, value in params.items():
         weights.params[name][...] = value
     return weights

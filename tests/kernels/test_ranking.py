@@ -8,12 +8,13 @@ import pytest
 from scipy.sparse import csr_array
 
 from handfm import metrics
+from handfm.data.interactions import Interactions
 from handfm.data.layout import aligned_copy
 from handfm.data.log import Blocks, Log, make_log, query_rows
 from handfm.kernels import ranking as kernel
 from handfm.kernels import top
 from handfm.reference import fm, ranking
-from handfm.solvers.ranking import backends, steps
+from handfm.solvers.ranking import backends, batches
 
 
 def sparse(rng, *shape):
@@ -66,15 +67,15 @@ def test_a_query_has_the_other_items_as_history_and_earlier_baskets_as_recent():
 @pytest.mark.bounds
 @pytest.mark.parametrize("chance", [(1, 0.75, 0.75), (1, 0, 0)])
 def test_ranking_kernel_matches_the_reference(chance, monkeypatch):
-    monkeypatch.setattr(steps, "MIN_STEPS", 6)
-    monkeypatch.setattr(steps, "LONGEST", 7)  # so that some histories train in pieces
+    monkeypatch.setattr(batches, "MIN_STEPS", 6)
+    monkeypatch.setattr(batches, "LONGEST", 7)  # so that some histories train in pieces
     rng, blocks = np.random.default_rng(2), Blocks(15, 30, 45, 48, 52, 55)
     log = make_log(*(rng.integers(n, size=150) for n in (12, 15, 5)), 12)
     items, users = np.eye(15, 55), np.zeros((12, 55))
     items[:, 48:52], users[:, 52:] = sparse(rng, 15, 4), sparse(rng, 12, 3)
     items, users = (csr_array(side.astype("f")) for side in (items, users))
     settings = SimpleNamespace(n_negatives=9, dropout=0.5, n_factors=64)
-    maker = steps.Steps(log, blocks, items, users, settings)
+    maker = batches.Batches(Interactions(log, blocks, items, users, ""), settings)
     start = {"w": rng.normal(size=55), "V": rng.normal(0, 0.1, (55, 64)), "G": np.ones((55, 2))}
     ends = []
     for kind in (backends.Trainer, kernel.Trainer):

@@ -10,7 +10,7 @@ from toys import arrays, as_rows, assert_same, matrix, scores, table, textbook
 
 import handfm
 from handfm import FFMClassifier, FFMRegressor, FMClassifier, FMRegressor, metrics, plots
-from handfm.solvers import sweeping
+from handfm.solvers import sweeps
 
 each_kind = pytest.mark.parametrize(
     "kind", [FMClassifier, FMRegressor, FFMClassifier, FFMRegressor]
@@ -91,8 +91,8 @@ def test_the_draws_are_saved_and_pickled_and_the_chain_goes_on(kind, tmp_path):
 def test_sampling_in_pieces_gives_the_same_chain(n_draws):
     X, y = table(FMRegressor)
     pieces = sampler(warm_start=True, n_draws=n_draws)
-    for sweeps in (1, 7, 2, 20):
-        assert pieces.set_params(max_epochs=sweeps).fit(X, y).factors_.any()
+    for n_sweeps in (1, 7, 2, 20):
+        assert pieces.set_params(max_epochs=n_sweeps).fit(X, y).factors_.any()
     whole = sampler(max_epochs=30, n_draws=n_draws).fit(X, y)
     assert_same(pieces, whole)
     assert pieces.history_ == whole.history_
@@ -112,7 +112,7 @@ def test_other_rows_or_other_pairs_begin_a_new_chain(kind):
 @pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
 def test_a_sweep_that_is_cut_short_spoils_nothing(error, monkeypatch):
     X, y = table(FMRegressor)
-    model, run, calls = sampler(max_epochs=4, warm_start=True).fit(X, y), sweeping.Sweeps.run, []
+    model, run, calls = sampler(max_epochs=4, warm_start=True).fit(X, y), sweeps.Sweeps.run, []
 
     def cut_short(*args):
         calls.append(e := run(*args))
@@ -120,7 +120,7 @@ def test_a_sweep_that_is_cut_short_spoils_nothing(error, monkeypatch):
             raise error
         return e
 
-    monkeypatch.setattr(sweeping.Sweeps, "run", cut_short)
+    monkeypatch.setattr(sweeps.Sweeps, "run", cut_short)
     with pytest.raises(error):
         model.fit(X, y)
     done = 6 if error is KeyboardInterrupt else 4  # any other error undoes the whole call
@@ -294,7 +294,7 @@ def test_draws_and_single_models_do_not_pass_for_each_other(tmp_path):
 
 
 def test_draws_that_would_not_fit_are_refused_before_the_first_sweep(monkeypatch):
-    monkeypatch.delattr(sweeping.Sweeps, "run")
+    monkeypatch.delattr(sweeps.Sweeps, "run")
     with pytest.raises(MemoryError, match=r"1,000,000,000,000 draws.*Reduce n_draws"):
         sampler(max_epochs=10**12, n_draws=10**12).fit(*matrix(FMRegressor))
 

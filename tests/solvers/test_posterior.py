@@ -8,7 +8,7 @@ import handfm
 from handfm.reference import gibbs, pad
 from handfm.reference.coordinates import Prior
 from handfm.solvers import gibbs as solver_module
-from handfm.solvers import priors, sweeping
+from handfm.solvers import priors, sweeps
 from handfm.solvers.gibbs import Gibbs
 
 MOST_Z = 3.5  # of twenty statistics, a right sampler goes past this with one seed in a hundred
@@ -62,9 +62,9 @@ def geweke(kind, monkeypatch, n_chains=250):
     monkeypatch.setattr(gibbs, "SHAPE", 4.0)  # lighter tails, so that means settle sooner
     monkeypatch.setattr(gibbs, "RATE", 1.0)
     monkeypatch.setattr(solver_module, "BIAS_STD", 0.5)
-    monkeypatch.setattr(priors, "PAIR_SHARE", 20.0)
+    monkeypatch.setattr(priors, "INTERACTION_SHARE", 20.0)
     solvers = []
-    monkeypatch.setattr(Gibbs, "pretrain", lambda solver: solvers.append(solver))
+    monkeypatch.setattr(Gibbs, "close", lambda solver: solvers.append(solver))
     j, f = [0, 2, 0, 1, 3, 1, 2], [0, 1, 0, 0, 1, 0, 1]
     X = handfm.Rows([0, 2, 5, 7], j, [1.0] * 7, f, n_fields=3)
     has_classes = kind is handfm.FMClassifier
@@ -108,13 +108,13 @@ def test_a_sweep_keeps_the_joint_distribution(kind, monkeypatch):
 
 
 def test_a_planted_wrong_variance_of_the_factors_fails(monkeypatch):
-    run = sweeping.Sweeps.run
+    run = sweeps.Sweeps.run
 
     def too_wide(sweeps, *args):
         sweeps.noise["V"] *= 1.25
         return run(sweeps, *args)
 
-    monkeypatch.setattr(sweeping.Sweeps, "run", too_wide)
+    monkeypatch.setattr(sweeps.Sweeps, "run", too_wide)
     assert geweke(handfm.FFMRegressor, monkeypatch) > MOST_Z
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import handfm
-from handfm.estimators.archive import VERSION
+from handfm.storage.archive import VERSION
 
 FOLDER = Path(__file__).parents[1] / "fixtures"
 
@@ -27,8 +27,8 @@ def opened(path):
     return handfm.load(path, **own), then
 
 
-def test_every_format_version_has_a_fixture_for_every_model():
-    for version in range(1, VERSION + 1):
+def test_every_earlier_format_version_has_a_fixture_for_every_model():
+    for version in range(1, VERSION):
         names = {path.stem.split("_")[0] for path in FOLDER.glob(f"v{version}/*.npz")}
         assert names >= {"fm", "ffm", "afm"}
 

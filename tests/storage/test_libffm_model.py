@@ -39,7 +39,7 @@ def random_factors(k):
 @pytest.mark.parametrize("normalize", [False, True])
 @pytest.mark.parametrize("k", [1, 4, 5])
 def test_import_scores_as_the_formula_and_exports_the_same_bytes(sh, monkeypatch, k, normalize):
-    monkeypatch.setattr("handfm.estimators.libffm_model._BLOCK", 20)
+    monkeypatch.setattr("handfm.storage.libffm._BLOCK", 20)
     V = random_factors(k)
     Path("m.bin").write_bytes(by_hand(V, normalize))
     known = [(0, 1, 0.5), (1, 4, -2.0), (1, 5, 1.0), (2, 1, 1.5)]

@@ -16,30 +16,41 @@ from toys import assert_same, scores
 import handfm
 from handfm import cli
 
-FOLDER = Path(__file__).parents[1] / "fixtures" / "9d5d798"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIRST, SECOND = "9d5d798", "befbdc9"  # the releases, by their commits
+each_release = pytest.mark.parametrize("release", [FIRST, SECOND])
+RENAMED_ARGUMENTS = {"stands_for": "importance_weight"}  # as docs/changelog.md lists them
 
 
-def recorded(name):
-    return json.loads((FOLDER / f"{name}.json").read_text(encoding="utf-8"))
+def recorded(release, name):
+    return json.loads((FIXTURES / release / f"{name}.json").read_text(encoding="utf-8"))
 
 
-def unpickled(name):
-    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+def unpickled(release, name):
+    return pickle.loads((FIXTURES / release / f"{name}.pickle").read_bytes())
+
+
+def opened(name, form):
+    """A model that the second release wrote both as a file and as a pickle."""
+    is_file = form == "file"
+    return handfm.load(FIXTURES / SECOND / f"{name}.npz") if is_file else unpickled(SECOND, name)
 
 
 @pytest.fixture
-def shell(tmp_path, monkeypatch, capsys):
-    shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True)
+def shell(release, tmp_path, monkeypatch, capsys):
+    shutil.copytree(FIXTURES / release, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return Shell(capsys)
 
 
-def test_every_public_name_takes_its_arguments_as_it_did():
-    for name, then in recorded("names").items():
+@each_release
+def test_every_public_name_takes_its_arguments_as_it_did(release):
+    for name, then in recorded(release, "names").items():
         owner, _, attribute = name.rpartition(".")
         thing = getattr(pkgutil.resolve_name(owner), attribute) if owner else None
         if then is None:
             continue
+        then = [[RENAMED_ARGUMENTS.get(argument, argument), *rest] for argument, *rest in then]
         now = inspect.signature(thing).parameters
         for position, (argument, kind, default) in enumerate(then):
             assert now[argument].kind.name == kind, (name, argument)
@@ -49,18 +60,24 @@ def test_every_public_name_takes_its_arguments_as_it_did():
         assert all(new.default is not new.empty for new in added), name
 
 
-def test_every_flag_is_still_there_with_its_choices():
+@each_release
+def test_every_flag_is_still_there_with_its_choices(release):
     (commands,) = (a for a in cli._parser()._actions if isinstance(a, argparse._SubParsersAction))
-    for command, flags in recorded("flags").items():
+    for command, flags in recorded(release, "flags").items():
         now = commands.choices[command]._option_string_actions
         for flag, choices in flags.items():
             assert now[flag].choices is None or set(choices or "?") <= set(now[flag].choices), flag
 
 
-@pytest.mark.parametrize("name", recorded("estimators"))
+@pytest.mark.parametrize(
+    ("release", "name", "form"),
+    [(FIRST, name, "pickle") for name in recorded(FIRST, "estimators")]
+    + [(SECOND, n, form) for n in recorded(SECOND, "estimators") for form in ("pickle", "file")],
+)
 @pytest.mark.parametrize("again", [False, True], ids=["as released", "pickled again"])
-def test_a_pickled_estimator_opens_whole(name, again):
-    then, model = recorded("estimators")[name], unpickled(name)
+def test_a_stored_estimator_opens_whole(release, name, form, again):
+    then = recorded(release, "estimators")[name]
+    model = unpickled(release, name) if form == "pickle" else opened(name, form)
     model = pickle.loads(pickle.dumps(model)) if again else model
     assert type(model) is getattr(handfm, then["estimator"])
     assert {key: model.get_params()[key] for key in then["settings"]} == then["settings"]
@@ -75,32 +92,100 @@ def test_a_pickled_estimator_opens_whole(name, again):
 
 
 def test_a_model_pickled_in_mid_run_finishes_it():
-    then = recorded("estimators")["fm_mid_run"]
-    model = unpickled("fm_mid_run").set_params(warm_start=True).fit(then["all_X"], then["all_y"])
+    then = recorded(FIRST, "estimators")["fm_mid_run"]
+    model = (
+        unpickled(FIRST, "fm_mid_run").set_params(warm_start=True).fit(then["all_X"], then["all_y"])
+    )
     assert model.history_[:2] == then["history"] and len(model.history_) == 4
 
 
-def test_an_unfitted_pickle_trains_as_a_new_estimator_does():
-    then, old = recorded("estimators")["fm_classifier"], unpickled("unfitted")
+@each_release
+def test_an_unfitted_pickle_trains_as_a_new_estimator_does(release):
+    then = recorded(SECOND, "estimators")["every_kind"]
+    then = recorded(FIRST, "estimators")["fm_classifier"] if release == FIRST else then
+    old = unpickled(release, "unfitted")
     new = handfm.FFMClassifier(n_factors=3, encoder=old.encoder)
     settings = {"random_state": 0, "max_epochs": 2, "backend": "numpy"}
     assert_same(*(m.set_params(**settings).fit(then["X"], then["y"]) for m in (old, new)))
 
 
-def test_a_pickled_encoder_and_its_rows_are_as_they_were():
-    then, encoder = recorded("encoder"), unpickled("encoder")
+@each_release
+def test_a_pickled_encoder_and_its_rows_are_as_they_were(release):
+    then, encoder = recorded(release, "encoder"), unpickled(release, "encoder")
     assert encoder.kinds_ == then["kinds"]
-    for rows in (encoder.transform(then["X"]), unpickled("rows")):
+    for rows in (encoder.transform(then["X"]), unpickled(release, "rows")):
         assert rows.toarray().tolist() == then["rows"] and rows.fields.tolist() == then["fields"]
         assert list(rows.feature_names) == then["names"]
 
 
+@each_release
 def test_a_vocabulary_numbers_a_table_as_it_did(shell):
     shell("convert table.csv --vocabulary vocabulary.json -o again.ffm")
     assert Path("again.ffm").read_text() == Path("table.ffm").read_text()
 
 
+@pytest.mark.parametrize("release", [FIRST])
 def test_a_checkpoint_finishes_its_run(shell):
     shell("train table.csv --resume checkpoint.npz -o model.npz -q")
     before, after = handfm.load("checkpoint.npz").history_, handfm.load("model.npz").history_
     assert (len(before), len(after)) == (3, 6) and after[:3] == before
+
+
+@pytest.mark.parametrize("release", [SECOND])
+def test_the_commands_predict_as_they_did_and_finish_a_streamed_fit(shell):
+    for command, expected in recorded(SECOND, "predictions").items():
+        assert shell(command).numbers() == pytest.approx(expected, rel=1e-9)
+    assert (
+        shell("train table.csv --resume run_stream.npz --stream --chunk-rows 50 -o m.npz -q").err
+        == ""
+    )
+    assert handfm.load("m.npz").passes_[:2] == handfm.load("run_stream.npz").passes_
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", ["file", "pickle"])
+@pytest.mark.parametrize("name", ["run_sgd", "run_als", "run_gibbs"])
+def test_a_checkpoint_ends_with_the_model_that_its_release_ended_with(name, form):
+    runs = recorded(SECOND, "runs")
+    model = opened(name, form).set_params(warm_start=True).fit(runs["X"], runs["y"])
+    assert model.history_ == [pytest.approx(record) for record in runs[name]["history"]]
+    np.testing.assert_allclose(scores(model, runs["X"])[:8], runs[name]["scores"], atol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["file", "pickle"])
+def test_a_recommenders_checkpoint_is_finished_from_either_stage(form):
+    runs, lists = recorded(SECOND, "runs"), []
+    for name in ("run_search", "run_refit"):
+        model = opened(name, form).set_params(warm_start=True).fit(runs["log"])
+        assert model.history_ == [pytest.approx(r, rel=1e-3) for r in runs[name]["history"]]
+        assert model.best_epoch_ == runs[name]["best_epoch"]
+        assert model.passes_[-1]["stage"] == "refit"
+        lists.append(model.recommend(n=3)["item"].tolist())
+    assert lists[0] == lists[1]
+
+
+def test_an_unfitted_recommender_trains_as_a_new_one_does():
+    log, settings = (
+        recorded(SECOND, "runs")["log"],
+        {"time": "time", "max_epochs": 2, "random_state": 0},
+    )
+    both = unpickled(SECOND, "unfitted_recommender"), handfm.FMRecommender(n_negatives=8)
+    old, new = (model.set_params(**settings).fit(log).item_vectors() for model in both)
+    np.testing.assert_array_equal(old, new)
+
+
+def test_ids_that_look_alike_or_missing_are_still_a_recommenders_own():
+    model, then = opened("look_alike_ids", "file"), recorded(SECOND, "look_alike_ids")
+    for user in set(then["user"]):
+        items = [i for u, i in zip(then["user"], then["item"], strict=True) if u == user]
+        assert model.recommend(user, 5, exclude_seen=False)["item"].tolist() == items
+    for item in set(then["item"]):
+        assert model.recommend("a", among=[item], exclude_seen=False)["item"].tolist() == [item]
+
+
+def test_a_pickled_explanation_opens_whole():
+    why, then = unpickled(SECOND, "explanation"), recorded(SECOND, "explanation")
+    assert [row.score for row in why] == pytest.approx(then["scores"])
+    assert unpickled(SECOND, "row_explanation").score == pytest.approx(then["scores"][0])
+    assert why.column_importance()["column"].tolist() == then["importance"]["column"]
+    assert why.column_effect("size")["effect"] == pytest.approx(then["effect"]["effect"])

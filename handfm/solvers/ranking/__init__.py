@@ -1,1 +1,1 @@
-"""Training an FM to rank items, and ranking with it."""
+"""The ranking solver: a two-tower FM, trained on implicit feedback with a sampled softmax."""

@@ -1,4 +1,4 @@
-"""A step of training by the reference, and the choice between it and the kernel."""
+"""A ranking step in NumPy, and the choice between the NumPy and Numba backends."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from handfm.data.log import Blocks, Step, query_rows
 from handfm.data.rows import Array
 from handfm.reference import ranking
 from handfm.reference.batch import Arrays
+from handfm.solvers.scoring import kernels
 
 
 class Trainer:
@@ -17,21 +18,23 @@ class Trainer:
         self.params, self.blocks, self.items, self.users = params, blocks, items, users
 
     def rows(self, step: Step) -> tuple[Any, Any, Array]:
-        """The step's queries and candidates as matrices, and what each candidate stands for."""
+        """The step's queries and candidates as matrices, and the importance weights."""
         log, B = step.log, len(step.log.item)
         queries = query_rows(log, self.blocks, step.period, step.use, leave_out=True)
         items = self.items[step.candidates]
         items.data[items.indptr[:-1][step.without_id]] = 0  # an item's first entry is its id
         items.eliminate_zeros()
         is_own = log.has(np.tile(step.candidates[B:], (len(step.users), 1)))[log.user]  # (B, M)
-        stands_for = np.hstack([np.eye(B), np.exp(-step.log_expected) * ~is_own])  # (B, B + M)
-        return queries + self.users[step.users[log.user]], items, stands_for
+        importance_weight = np.hstack(
+            [np.eye(B), np.exp(-step.log_expected) * ~is_own]
+        )  # (B, B + M)
+        return queries + self.users[step.users[log.user]], items, importance_weight
 
     def step(self, step: Step, G: Array, learning_rate: float, l2: float) -> float:
         """Take one AdaGrad step, and return the summed loss before it."""
-        queries, items, stands_for = self.rows(step)
+        queries, items, importance_weight = self.rows(step)
         score, cache = ranking.forward(self.params, queries, items, step.mask)
-        loss, d_score = ranking.softmax(score, np.arange(len(score)), stands_for)
+        loss, d_score = ranking.softmax(score, np.arange(len(score)), importance_weight)
         d = ranking.backward(self.params, queries, items, cache, step.weight[:, None] * d_score)
 
         # The step's features are its candidates', and all that its queries could have held.
@@ -47,16 +50,8 @@ class Trainer:
 
 
 def trainer(backend: str) -> Any:
-    if backend == "numpy":
-        return Trainer
-    from handfm.kernels import ranking as kernel
-
-    return kernel.Trainer
+    return Trainer if backend == "numpy" else kernels("ranking").Trainer
 
 
 def top(backend: str) -> Any:
-    if backend == "numpy":
-        return ranking.top
-    from handfm.kernels import top as kernel
-
-    return kernel.top
+    return ranking.top if backend == "numpy" else kernels("top").top

@@ -1,7 +1,7 @@
-"""One pass over the training rows, for the few facts that the defaults depend on."""
+"""The statistics of a training set, on which the default hyperparameters depend."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,41 +13,39 @@ BLOCK = 2**18  # numbers handled at a time, so that no large temporary array is 
 
 
 class Scales(NamedTuple):
-    """Facts of the first training data, which keep one set of defaults right for any."""
+    """The scales of the training data. With them, one set of defaults suits data in any unit."""
 
     target: float = 1.0  # the size of a score that counts as 1
-    noise: float = 1.0  # the spread of d_score, before anything is learnt
+    noise: float = 1.0  # the standard deviation of d_score, before anything is learnt
     weight: float = 1.0  # the mean sample weight
-    entries: float = 2.0  # in the mean row
-    pairs: float = 1.0
-    rows: float = 0.0  # how many these facts come from
+    entries: float = 2.0  # the mean number of entries in a row
+    pairs: float = 1.0  # the mean number of pairs of entries in a row
+    rows: float = 0.0  # how many rows these statistics come from
     mean: float = 0.0  # of their targets
     variance: float = 0.0
 
 
-class Survey:
-    """Sums over some rows. `linear_only(rows)` gives the features that join no pair.
+class DataStatistics:
+    """Counts and sums from one pass over some rows. `linear_only` features have no interactions.
 
-    `features` picks out, from an array with a row for each feature, those that `counts` is about.
-    For a few rows of a large model it lists only theirs, so that nothing costs by the model.
+    `features` indexes an array that has a row for each feature, and selects those that `counts`
+    describes. For a few rows of a large model it lists only their features, so that the cost of
+    `partial_fit` does not depend on the size of the model.
     """
 
-    def __init__(
-        self, chunks: Iterable[Examples], n_features: int, linear_only: Callable[[Rows], Array]
-    ) -> None:
+    def __init__(self, chunks: Iterable[Examples], n_features: int, linear_only: Array) -> None:
         self.features: Any = slice(0, n_features)
         if isinstance(chunks, list) and sum(len(c.rows.indices) for c in chunks) < n_features / 8:
             self.features = np.unique(np.concatenate([chunk.rows.indices for chunk in chunks]))
             n_features = len(self.features)
         self.counts = np.zeros(n_features)  # rows that have each feature
         self.squares = np.zeros(n_features)  # the sum of its x²
-        self.unpaired = np.empty(0, np.intp)
+        self.linear_only = linear_only
         self.n_rows = self.longest = 0
-        self.entries = self.pairs = 0.0  # those that join pairs
-        self.weight = self.mean = self.variance = 0.0  # the last two of y, weighted
+        self.entries = self.pairs = 0.0  # summed over the rows, without the linear-only features
+        self.weight = self.mean = self.variance = 0.0  # the total weight, and y's weighted moments
         self._hash = hashlib.sha256()
         for rows, y, weight in chunks:
-            self.unpaired = np.union1d(self.unpaired, linear_only(rows))
             self._add_rows(rows)
             self._add_targets(y, weight)
             for array in (rows.indptr, y, weight):
@@ -55,27 +53,27 @@ class Survey:
 
     @property
     def digest(self) -> str:
-        """Of every entry, target and weight: it is equal only for the very same rows."""
+        """A hash of every entry, target and weight, which tells whether rows are the same."""
         return self._hash.hexdigest()
 
-    def numbers(self, chosen: Array) -> Array:
-        """The features where `chosen`, which is shaped like `counts`, is true."""
-        return np.flatnonzero(chosen) if isinstance(self.features, slice) else self.features[chosen]
+    @property
+    def seen(self) -> Array:
+        """The numbers of the features that occur in the rows."""
+        return np.flatnonzero(self.counts) if isinstance(self.features, slice) else self.features
 
     def magnitudes(self) -> Array:
-        """The root mean square of each feature's values.
+        """Return the root mean square of the values of each feature in `seen`.
 
         A feature seen only with small values may yet come with ordinary ones, so none is taken
         to be smaller than both 1 and the median feature.
         """
-        sizes = np.sqrt(self.squares / np.maximum(self.counts, 1))
-        small = sizes[(sizes < 1) & (self.counts > 0)]
-        middle = np.count_nonzero(self.counts) // 2
+        sizes = np.sqrt(self.squares[self.counts > 0] / self.counts[self.counts > 0])
+        small, middle = sizes[sizes < 1], len(sizes) // 2
         floor = np.partition(small, middle)[middle] if len(small) > middle else 1.0
         return np.clip(sizes, max(floor, 1e-12), 1e30)
 
     def scales(self, before: Scales) -> Scales:
-        """Of these rows together with those that gave `before`. A loss sets the first two."""
+        """Pool these rows with those that gave `before`. The loss sets `target` and `noise`."""
         n, weight = before.rows + self.n_rows, before.weight * before.rows + self.weight
         share = self.weight / weight
         mean, variance = _merged(before.mean, before.variance, self.mean, self.variance, share)
@@ -99,8 +97,8 @@ class Survey:
             else:
                 self.squares += counts
         self.longest = max(self.longest, int(np.diff(rows.indptr).max(initial=0)))
-        if len(self.unpaired):
-            rows = rows._keep(~np.isin(rows.indices, self.unpaired))
+        if len(self.linear_only):
+            rows = rows._keep(~np.isin(rows.indices, self.linear_only))
         lengths = np.diff(rows.indptr)
         self.n_rows += len(rows)
         self.entries += float(lengths.sum())
@@ -120,7 +118,7 @@ class Survey:
 def _merged(
     mean: float, variance: float, new_mean: float, new_variance: float, share: float
 ) -> tuple[float, float]:
-    """The mean and variance of two groups, of which the new one has this share of the weight."""
+    """Pool the moments of two groups, of which the new one has this share of the weight."""
     shift = new_mean - mean
     between = (1 - share) * shift * shift
     return mean + share * shift, variance + share * (new_variance - variance + between)

@@ -12,12 +12,12 @@ from handfm.data.limits import TooLargeError, require_memory
 from handfm.data.rows import Array
 from handfm.reference.batch import Arrays
 
-FORMAT, VERSION = "handfm", 2
+FORMAT, VERSION = "handfm", 3
 Header = dict[str, Any]
 
 
 class UnusableError(ValueError):
-    """A sound file that can't be used as asked."""
+    """An undamaged file that can't be used as asked."""
 
 
 class Archive:
@@ -25,6 +25,7 @@ class Archive:
 
     def __init__(self, archive: zipfile.ZipFile, name: Any) -> None:
         self._archive, self.name = archive, name
+        self.aliases: dict[str, str] = {}  # a migration may let one array serve as another
         self.header: Header = json.loads(self.read("header").tobytes()) if "header" in self else {}
         if not isinstance(self.header, dict) or self.header.get("format") != FORMAT:
             raise UnusableError(f"{name} is not a handfm model. Give a file that save() wrote.")
@@ -38,7 +39,7 @@ class Archive:
         return f"{name}.npy" in self._archive.namelist()
 
     def shape(self, name: str) -> tuple[int, ...]:
-        """An array's shape, without reading its numbers."""
+        """Return an array's shape, without reading its numbers."""
         with self._open(name) as member:
             np.lib.format.read_magic(member)
             return np.lib.format.read_array_header_1_0(member)[0]
@@ -60,13 +61,13 @@ class Archive:
         return self.read(name, theta.shape, theta.dtype)
 
     def _open(self, name: str) -> IO[bytes]:
-        if name not in self:
+        if (name := self.aliases.get(name, name)) not in self:
             raise KeyError(name)
         return self._archive.open(f"{name}.npy")
 
 
 def write(file: IO[bytes], header: Header, arrays: Arrays) -> None:
-    """Write only what `opened` will read."""
+    """Write an archive, and refuse any array that `opened` would refuse."""
     for name, array in arrays.items():
         if not _is_finite(array):
             raise ValueError(f"The model's {name} holds NaN or infinity. Correct it, or fit again.")

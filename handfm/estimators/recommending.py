@@ -1,8 +1,7 @@
-"""From ids to lists: who asks, which items are eligible, and what the lists are worth."""
+"""From ids to ranked lists: the queries, the eligible items, and the lists' metrics."""
 
 from __future__ import annotations
 
-import warnings
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -11,13 +10,16 @@ import numpy as np
 from handfm import metrics
 from handfm.data.limits import require_memory
 from handfm.data.log import Log, make_log
-from handfm.data.messages import setting
+from handfm.data.messages import setting, warn
 from handfm.data.rows import Array
-from handfm.encoding import frames, values
-from handfm.estimators.recommender import sides
-from handfm.estimators.recommender.fitted import Fitted
+from handfm.encoding import entities, frames, values
+from handfm.encoding.catalogue import Catalogue
+from handfm.encoding.entities import Entities
 from handfm.solvers.ranking import backends
+from handfm.solvers.ranking.weights import RankingWeights
+from handfm.training import FittedState
 
+State = FittedState[Catalogue, RankingWeights]
 PRINTED = 20  # rows of a table
 
 
@@ -38,30 +40,46 @@ class Table(dict[str, Array]):
         return dict, (dict(self),)  # so that a pickle names no private class
 
 
-class Askers(NamedTuple):
-    """Those who want a list."""
+class Queries(NamedTuple):
+    """The users for whom lists are made."""
 
     ids: Array
     seen: Log
-    features: Any  # their side of an FM row, less what they took
+    features: Any  # their input to the query tower, without their history
     vectors: Array
 
 
-def askers(fitted: Fitted, users: Any, history: Any = None) -> Askers:
+def item_vectors(state: State) -> Array:
+    """Return every item's vector, which is computed once."""
+    if "items" not in (cache := state.weights.cache):
+        cache["items"] = state.weights.item_vectors(state.schema.item_rows, state.schema.counts)
+    return cache["items"]
+
+
+def _user_vectors(state: State) -> Array:
+    if "users" not in (cache := state.weights.cache):
+        features = state.schema.user_rows(state.schema.users.features)
+        cache["users"] = state.weights.query_vectors(state.schema.log, features)
+    return cache["users"]
+
+
+def queries(state: State, users: Any, history: Any = None) -> Queries:
     """`users` is None for all, ids, or a table of ids and features. `history` is for one user."""
-    side = fitted.users
+    side = state.schema.users
     if users is None and history is None:
-        return Askers(side.ids, fitted.log, fitted.user_rows(side.features), fitted.query_vectors)
-    features, ids = None, list[sides.Id]()
+        return Queries(
+            side.ids, state.schema.log, state.schema.user_rows(side.features), _user_vectors(state)
+        )
+    features, ids = None, list[entities.Id]()
     if frames.is_table(users):
         if side.encoder is None:
             raise ValueError("This model was fitted without users' features. Give a list of ids.")
         ids, features = side.read(users)
     elif users is not None:
-        ids = sides.ids_in(users, "users")
+        ids = entities.ids_in(users, "users")
     places = np.array([-1]) if users is None else side.find(ids)
-    is_known, given = places >= 0, np.array([None]) if users is None else sides.as_array(ids)
-    seen = fitted.log.of(np.maximum(places, 0))
+    is_known, given = places >= 0, np.array([None]) if users is None else entities.as_array(ids)
+    seen = state.schema.log.of(np.maximum(places, 0))
     if not is_known.all():
         seen = seen.where(is_known[seen.user])
     is_plain = features is None and history is None
@@ -69,56 +87,54 @@ def askers(fitted: Fitted, users: Any, history: Any = None) -> Askers:
         features = side.features[places]
         features.data *= np.repeat(is_known, np.diff(features.indptr))
         features.eliminate_zeros()
-    features = fitted.user_rows(features)
+    features = state.schema.user_rows(features)
     if is_plain and is_known.all():
-        return Askers(given, seen, features, fitted.query_vectors[places])
+        return Queries(given, seen, features, _user_vectors(state)[places])
     if is_plain:
-        _warn(f"never saw the users {sides.quoted(given[~is_known])}, who get the popular items")
+        unknown = entities.quoted(given[~is_known])
+        warn(f"The model never saw the users {unknown}, who get the popular items.")
     if history is None:
-        return Askers(given, seen, features, fitted.weights.query_vectors(seen, features))
+        return Queries(given, seen, features, state.weights.query_vectors(seen, features))
 
     if len(places) != 1:
         raise ValueError(f"A history is one user's, and {len(places)} users are given. Give one.")
-    taken = known_items(fitted, history, "history")
-    item = np.r_[seen.item, taken]
-    time = np.r_[seen.time, seen.time.max(initial=0) + 1 + np.arange(len(taken))]
+    recent = known_items(state.schema.items, history, "history")
+    item = np.r_[seen.item, recent]
+    time = np.r_[seen.time, seen.time.max(initial=0) + 1 + np.arange(len(recent))]
     seen = make_log(np.zeros_like(item), item, time, 1)
-    has_vectors = seen.item < fitted.weights.blocks.history  # an item that nobody took has none
-    vectors = fitted.weights.query_vectors(seen.where(has_vectors), features)
-    return Askers(given, seen, features, vectors)
+    has_vectors = seen.item < state.weights.blocks.history  # an item with no interactions has none
+    vectors = state.weights.query_vectors(seen.where(has_vectors), features)
+    return Queries(given, seen, features, vectors)
 
 
-def known_items(fitted: Fitted, given: Any, name: str) -> Array:
+def known_items(items: Entities, given: Any, name: str) -> Array:
     """The places of the items that the model has. A warning names any others."""
-    ids = sides.ids_in(given, name)
-    places = fitted.items.find(ids)
+    ids = entities.ids_in(given, name)
+    places = items.find(ids)
     if unknown := [id for id, place in zip(ids, places.tolist(), strict=True) if place < 0]:
-        _warn(f"has no items {sides.quoted(unknown)}, so they are left out of {setting(name)}")
+        names = entities.quoted(unknown)
+        warn(f"The model has no items {names}, so they are left out of {setting(name)}.")
     return places[places >= 0]
 
 
-def required_items(fitted: Fitted, given: Any) -> Array:
-    ids = sides.ids_in(given, "items")
-    places = fitted.items.find(ids)
+def required_items(items: Entities, given: Any) -> Array:
+    ids = entities.ids_in(given, "items")
+    places = items.find(ids)
     if unknown := [id for id, place in zip(ids, places.tolist(), strict=True) if place < 0]:
         raise ValueError(
-            f"The model has no items {sides.quoted(unknown)}. Its ids are such as "
-            f"{sides.quoted(fitted.items.ids[:3])}. A new item needs add_items first."
+            f"The model has no items {entities.quoted(unknown)}. Its ids are such as "
+            f"{entities.quoted(items.ids[:3])}. A new item needs add_items first."
         )
     return places
 
 
-def _warn(what: str) -> None:
-    warnings.warn(f"The model {what}.", stacklevel=4)
-
-
-def eligible(fitted: Fitted, among: Any, exclude: Any = None) -> Array:
+def eligible(items: Entities, among: Any, exclude: Any = None) -> Array:
     """(items,) whether each may be on a list."""
-    allowed = np.full(len(fitted.items.ids), among is None)
+    allowed = np.full(len(items.ids), among is None)
     if among is not None:
-        allowed[known_items(fitted, among, "among")] = True
+        allowed[known_items(items, among, "among")] = True
     if exclude is not None:
-        places = fitted.items.find(sides.ids_in(exclude, "exclude"))
+        places = items.find(entities.ids_in(exclude, "exclude"))
         allowed[places[places >= 0]] = False
     return allowed
 
@@ -143,55 +159,55 @@ def best(
 
 
 def as_table(
-    names: tuple[str, str], askers: Array, ids: Array, lists: tuple[Array, Array]
+    names: tuple[str, str], query_ids: Array, ids: Array, lists: tuple[Array, Array]
 ) -> Table:
     places, scores = lists
     row, rank = np.nonzero(is_real := places >= 0)
-    columns = askers[row], rank + 1, ids[places[is_real]], scores[is_real]
+    columns = query_ids[row], rank + 1, ids[places[is_real]], scores[is_real]
     return Table(zip((names[0], "rank", names[1], "score"), columns, strict=True))
 
 
 def evaluate(
-    fitted: Fitted, columns: Any, n: int, among: Any, exclude_seen: bool, backend: str
+    state: State, columns: Any, n: int, among: Any, exclude_seen: bool, backend: str
 ) -> dict[str, float]:
     """The metrics of the lists that `recommend` returns, and of the popular items'."""
     places, examples = [], []
-    for side in (fitted.users, fitted.items):
-        ids, codes = sides.read_ids(sides.column(columns, side.column))
+    for side in (state.schema.users, state.schema.items):
+        ids, codes = entities.read_ids(entities.column(columns, side.column))
         places.append(side.find(ids)[codes])
-        examples.append(f"{sides.quoted(ids[:1])} where it has {sides.quoted(side.ids[:1])}")
-    (user, item), allowed = places, eligible(fitted, among)
-    counts = (user >= 0) & (item >= 0) & allowed[item]
+        examples.append(f"{entities.quoted(ids[:1])} where it has {entities.quoted(side.ids[:1])}")
+    (user, item), allowed = places, eligible(state.schema.items, among)
+    is_scored = (user >= 0) & (item >= 0) & allowed[item]
     if exclude_seen:
-        counts &= ~fitted.log.has_pairs(user, item)
-    if not counts.any():
+        is_scored &= ~state.schema.log.has_pairs(user, item)
+    if not is_scored.any():
         raise ValueError(
             "No row can be scored. A row needs a user and an item that the model has, and with "
             f"{setting('exclude_seen', True)} a pair that it was not fitted on. The log has ids "
             f"such as {', and '.join(examples)}."
         )
-    users, user = np.unique(user[counts], return_inverse=True)
-    later = make_log(user, item[counts], np.zeros_like(user), len(users))
-    seen = fitted.log.of(users) if exclude_seen else None
-    popular = np.ones((len(users), 1), np.float32), fitted.item_vectors[:, -1:].copy()
+    users, user = np.unique(user[is_scored], return_inverse=True)
+    later = make_log(user, item[is_scored], np.zeros_like(user), len(users))
+    seen = state.schema.log.of(users) if exclude_seen else None
+    popular = np.ones((len(users), 1), np.float32), item_vectors(state)[:, -1:].copy()
     figures: dict[str, float] = {}
-    ours = fitted.query_vectors[users], fitted.item_vectors
+    ours = _user_vectors(state)[users], item_vectors(state)
     for prefix, (queries, vectors) in {"": ours, "popular_": popular}.items():
         lists, _ = best(queries, vectors, seen, allowed, n, backend)
         own = metrics._of_hits(later.has(lists), later.lengths, n)
         own["coverage"] = metrics.coverage([np.unique(lists[lists >= 0])], int(allowed.sum()))
         figures |= {prefix + name: value for name, value in own.items()}
-    return figures | {"users": len(users), "rows_left_out": int(np.sum(~counts))}
+    return figures | {"users": len(users), "rows_left_out": int(np.sum(~is_scored))}
 
 
-def explain(fitted: Fitted, asker: Askers, item: int) -> Table:
-    """A feature of the item has all the terms that it is in. The rest are pairs with its id."""
-    if asker.vectors[0, -1]:
+def explain(state: State, user: Queries, item: int) -> Table:
+    """A feature of the item has all the terms that it is in. The rest interact with its id."""
+    if user.vectors[0, -1]:
         return _terms(
-            {"popularity, as nothing is known of this user": fitted.item_vectors[item, -1]}
+            {"popularity, as nothing is known of this user": item_vectors(state)[item, -1]}
         )
-    blocks, w, V = fitted.weights.blocks, fitted.weights.mean["w"], fitted.weights.mean["V"]
-    row, q = fitted.item_rows[[item]], asker.vectors[0, :-2].astype(np.float64)
+    blocks, w, V = state.weights.blocks, state.weights.mean["w"], state.weights.mean["V"]
+    row, q = state.schema.item_rows[[item]], user.vectors[0, :-2].astype(np.float64)
     u = row.data[:, None] * V[row.indices].astype(np.float64)  # (entries, k)
     is_id = row.indices < blocks.history
     v_id, v_features = u[is_id].sum(axis=0), u[~is_id].sum(axis=0)
@@ -200,18 +216,18 @@ def explain(fitted: Fitted, asker: Askers, item: int) -> Table:
     for j, x, u_a in zip(row.indices.tolist(), row.data, u, strict=True):
         if j < blocks.history:
             terms["the item itself"] = w[j]
-        else:  # two features share their pair
-            name = f"item has {fitted.items.name_of(j - blocks.item_features)}"
+        else:  # two features share their interaction
+            name = f"item has {state.schema.items.name_of(j - blocks.item_features)}"
             terms[name] = w[j] * x + u_a @ (q + v_id + (v_features - u_a) / 2)
-    past = asker.seen.where(asker.seen.item < blocks.history)
-    query = fitted.weights.query_rows(past, asker.features)
+    past = user.seen.where(user.seen.item < blocks.history)
+    query = state.weights.query_rows(past, user.features)
     for j, x in zip(query.indices.tolist(), query.data, strict=True) if is_id.any() else ():
         if j < blocks.period:
-            name = f"took {fitted.items.ids[j % blocks.history]}"
+            name = f"took {state.schema.items.ids[j % blocks.history]}"
         elif j < blocks.item_features:
             name = "the latest period"
         else:
-            name = f"user has {fitted.users.name_of(j - blocks.user_features)}"
+            name = f"user has {state.schema.users.name_of(j - blocks.user_features)}"
         terms[name] = terms.get(name, 0) + x * (V[j] @ v_id)
     return _terms(terms)
 

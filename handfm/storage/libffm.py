@@ -14,16 +14,14 @@ from typing import BinaryIO
 import numpy as np
 
 from handfm.data.limits import MAX_FACTORS, MAX_FIELDS, require_memory
-from handfm.data.messages import setting
+from handfm.data.messages import option, setting
 from handfm.data.rows import MAX_INDEX, Array
-from handfm.estimators.classes import FFMClassifier
-from handfm.estimators.fitted import Fitted
-from handfm.estimators.reading import Schema
-from handfm.estimators.supervised import Estimator
-from handfm.io.opening import FilePath, atomic_write, option
+from handfm.encoding.schema import Schema
+from handfm.io.opening import FilePath, atomic_write
 from handfm.losses import LOSSES
 from handfm.models.ffm import FFM
 from handfm.solvers.weights import Weights
+from handfm.training import FittedState
 
 _HEADER = struct.Struct("<iiiB")
 _LANES = 4
@@ -34,19 +32,12 @@ class NotLibffmError(ValueError):
     """The file is something else altogether."""
 
 
-def load_libffm_model(path: FilePath) -> FFMClassifier:
-    """Read a model that libffm's `ffm-train` wrote.
-
-    The result has the classes 0 and 1, and no bias or linear term. It can be saved, explained
-    and trained further. AdaGrad's sums are not read, so further training starts them afresh.
-    """
+def read(path: FilePath) -> FittedState[Schema, Weights]:
     with open(os.fspath(path), "rb") as file:
         size = os.fstat(file.fileno()).st_size
         n_features, n_fields, k, normalize = _checked_header(file.read(_HEADER.size), size, path)
         require_memory(size, f"Loading {path}", "Use a machine with more memory.")
-        weights = Weights.zeros(
-            FFM(), LOSSES["logistic"], {"n_factors": k}, (n_features, n_fields), "float32"
-        )
+        weights = Weights.zeros(FFM(k), LOSSES["logistic"], (n_features, n_fields), "float32")
         lanes = _lanes(file, size, n_features * n_fields, k)
         for V in _blocks(weights.params["V"]):
             shape = (len(V), n_fields, -(-k // lanes), 2, lanes)
@@ -58,45 +49,39 @@ def load_libffm_model(path: FilePath) -> FFMClassifier:
                     "diverged. Copy or train it again."
                 )
             V[...] = padded[..., :k]
-    weights.counts[...] = 1  # every feature has its V already, which training must not redraw
-    model = FFMClassifier()
-    model.set_params(n_factors=k, fit_intercept=False, fit_linear=False, normalize=normalize)
-    schema = Schema("float32", normalize, True, n_features, n_fields)
-    model._fitted = Fitted(schema, weights, np.array([0, 1]))
-    return model
+    weights.counts[...] = (
+        1  # every feature has its V already, which training must not initialize again
+    )
+    schema = Schema("float32", normalize, True, n_features, n_fields, classes=np.array([0, 1]))
+    return FittedState(schema, weights)
 
 
-def save_libffm_model(path: FilePath, model: Estimator) -> None:
-    """Write a model that libffm's `ffm-predict` reads. It appears whole or not at all.
-
-    libffm has only FFM's pair term and the logistic loss, so the model must be an
-    `FFMClassifier` that was fitted with `fit_intercept=False` and `fit_linear=False`.
-    """
-    if not isinstance(model, Estimator):
-        raise TypeError(f"Expected a path, then a fitted model, got {type(model).__name__}.")
-    if model._require_fitted().weights.draws:
+def write(path: FilePath, state: FittedState[Schema, Weights], estimator: str) -> None:
+    """Write the factors, if they are the whole model. `estimator` is its name, for errors."""
+    weights, schema = state.weights, state.schema
+    if weights.draws:
         raise ValueError(
             f"libffm's format can't hold draws. Train with {setting('solver', 'sgd')} or "
             f"{setting('solver', 'als')}."
         )
-    V = model.factors_
-    if not isinstance(model, FFMClassifier) or model.intercept_ or model.coef_.any():
-        is_ffm = isinstance(model, FFMClassifier)
-        what = "a bias or a linear term" if is_ffm else f"an {type(model).__name__}"
+    is_ffm = isinstance(weights.model, FFM) and weights.loss.is_binary
+    if not is_ffm or weights.params["w0"] or weights.params["w"].any():
+        what = "a bias or a linear term" if is_ffm else f"an {estimator}"
         raise ValueError(
             f"libffm's format can't hold {what}. Train an FFM for two classes, with "
             f"{setting('fit_intercept', False)} and {setting('fit_linear', False)}."
         )
-    if model._fitted.schema.numbering is not None:
+    if schema.numbering is not None:
         raise ValueError(
             "libffm can't number each field's indices apart, as this model does. Train on a file "
             f"in which no two fields share an index, without {option('per_field', True)}."
         )
+    V = weights.params["V"]
     n_features, n_fields, k = V.shape
     if max(V.max(), -V.min()) > np.finfo(np.float32).max:
         raise ValueError("The factors are too large for libffm's float32. Scale the values.")
     with atomic_write(path) as file:
-        file.write(_HEADER.pack(n_features, n_fields, k, model._fitted.schema.normalize))
+        file.write(_HEADER.pack(n_features, n_fields, k, schema.normalize))
         for block in _blocks(V):
             padded = np.pad(block, [(0, 0), (0, 0), (0, -k % _LANES)])
             stored = np.ones((len(block), n_fields, -(-k // _LANES), 2, _LANES), "<f4")

@@ -12,7 +12,8 @@ import numpy as np
 from handfm.data.rows import Array
 from handfm.reference import optimizers
 from handfm.reference.training import Rule
-from handfm.solvers.weights import START, Weights, in_blocks
+from handfm.solvers.hyperparameters import Hyperparameters
+from handfm.solvers.weights import INITIALIZATION, Weights, in_blocks
 
 LEARNING_RATES = {"sgd": 0.01, "adagrad": 0.1, "adam": 0.002}
 INIT_STD = 0.03
@@ -23,16 +24,15 @@ SAFE_EPOCH = 5  # the last whose strength is above 1
 EARLY_MARGIN, LATE_MARGIN = 4.0, 1.5  # in log loss, summed over the validation rows
 SCORE_GAP = 0.2  # a modest difference between two models' scores for one row
 SETTLING_PACE = 0.2  # of the learning rate, in one more epoch at the very end
-NEWTON_STEPS = 5  # at most, to calibrate w0. One is nearly always enough
 USUAL_ROW = 20  # entries; V's steps are larger in shorter rows and smaller in longer ones
 LONG_ROW = 100  # entries; past this, a step over all of them would overshoot
 USUAL_COUNT = 30  # rows; a commoner w arrives early, and smaller steps keep it from wandering
 
 
-def learning_rate(settings: Any) -> float:
+def learning_rate(hyperparameters: Hyperparameters) -> float:
     """The given rate, or the optimizer's usual one."""
-    rate = settings.learning_rate
-    return LEARNING_RATES[settings.optimizer] if rate == "auto" else float(rate)
+    rate = hyperparameters.learning_rate
+    return LEARNING_RATES[hyperparameters.optimizer] if rate == "auto" else float(rate)
 
 
 def linear_l2(counts: Array, per_field: float) -> Array:
@@ -80,50 +80,51 @@ def pair_margin(weights: Weights, n_valid: int, best_epoch: int, linear_epoch: i
     return (chance - LATE_MARGIN) / n_valid
 
 
-def score_unit(weights: Weights, settings: Any) -> float:
+def score_unit(weights: Weights, hyperparameters: Hyperparameters) -> float:
     """The size of a score that counts as 1. Plain SGD takes the data as it is."""
-    return 1.0 if settings.optimizer == "sgd" else weights.scales.target
+    return 1.0 if hyperparameters.optimizer == "sgd" else weights.scales.target
 
 
-def loss_unit(weights: Weights, settings: Any) -> float:
+def loss_unit(weights: Weights, hyperparameters: Hyperparameters) -> float:
     """Dividing the loss by this is standardising the target and the sample weights."""
-    if settings.optimizer == "sgd":
+    if hyperparameters.optimizer == "sgd":
         return 1.0
     return weights.loss.dispersion(weights.scales) * weights.scales.weight
 
 
-def start_factors(weights: Weights, settings: Any, features: Array, first_field: int = 0) -> None:
+def initialize_factors(
+    weights: Weights, hyperparameters: Hyperparameters, features: Array, first_field: int = 0
+) -> None:
     """Draw V for these features, uniformly around 0."""
-    V, is_auto = weights.params["V"][:, first_field:], settings.init_std == "auto"
-    std = INIT_STD * _row_gain(weights) if is_auto else settings.init_std
-    span = math.sqrt(12) * std * weights.model.factor_unit(score_unit(weights, settings))
-    rng = weights.rng(START)
+    V, is_auto = weights.params["V"][:, first_field:], hyperparameters.init_std == "auto"
+    std = INIT_STD * _row_gain(weights) if is_auto else float(hyperparameters.init_std)
+    span = math.sqrt(12) * std * weights.model.factor_unit(score_unit(weights, hyperparameters))
+    rng = weights.rng(INITIALIZATION)
     for chosen in in_blocks(V, features):
         draws = rng.random((len(chosen), V[0].size), np.float32)
         draws -= 0.5
-        spans = span / _value_units(weights, settings, chosen, is_auto)
+        spans = span / _value_units(weights, hyperparameters, chosen, is_auto)
         V[chosen] = (draws * spans[:, None]).reshape(-1, *V.shape[1:])
 
 
-def rule(weights: Weights, settings: Any, features: Any = ..., gain: float = 1.0) -> Rule:
-    """The learning rate, and the unit and λ of each parameter that these features' rows use.
-
-    `gain` is the part of the score's size that is applied outside the model's formula.
-    """
-    model, scales, is_plain = weights.model, weights.scales, settings.optimizer == "sgd"
-    y_unit = score_unit(weights, settings) / gain
+def rule(weights: Weights, hyperparameters: Hyperparameters, features: Any = ...) -> Rule:
+    """The learning rate, and the unit and λ of each parameter that these features' rows use."""
+    model, scales, is_plain = weights.model, weights.scales, hyperparameters.optimizer == "sgd"
+    y_unit = score_unit(weights, hyperparameters) / weights.gain
     V_unit, noise = model.factor_unit(y_unit), scales.noise
     counts = np.maximum(weights.counts[features], 1)
     magnitudes = 1.0 if is_plain else weights.magnitudes[features]
-    sizes = _value_units(weights, settings, features, settings.learning_rate == "auto")
+    sizes = _value_units(
+        weights, hyperparameters, features, hyperparameters.learning_rate == "auto"
+    )
     w_gain, V_gain = np.ones_like(counts), 1.0
     if not is_plain:
         noise *= scales.target / weights.loss.dispersion(scales)
-    if settings.learning_rate == "auto" and not is_plain:
+    if hyperparameters.learning_rate == "auto" and not is_plain:
         w_gain, V_gain = np.minimum(USUAL_COUNT / counts, 1) ** 0.25, _row_gain(weights)
     partners = model.partners(scales.entries, weights.n_fields)
     l2_V = factor_l2(counts, partners, noise, weights.epochs)
-    l2_w = linear_l2(counts, model.per_field(scales.entries, weights.n_fields))
+    l2_w = linear_l2(counts, model.entries_per_field(scales.entries, weights.n_fields))
 
     def l2(given: Any, automatic: Any, unit: float) -> Any:
         strength = automatic * scales.weight * magnitudes**2 if given == "auto" else given
@@ -131,28 +132,30 @@ def rule(weights: Weights, settings: Any, features: Any = ..., gain: float = 1.0
 
     rates = weights.rates
     with np.errstate(over="ignore"):  # absurd values end as divergence, whose advice is to scale
-        rates[features, 0] = settings.fit_linear * w_gain * y_unit / sizes
+        rates[features, 0] = hyperparameters.fit_linear * w_gain * y_unit / sizes
         rates[features, 1] = weights.paired[features] * (V_gain * V_unit) / sizes
-        rates[features, 2] = l2(settings.l2_linear, l2_w, y_unit)
-        rates[features, 3] = l2(settings.l2_factors, l2_V, V_unit)
-    units = {name: 1.0 if is_plain else unit for name, unit in model.units(y_unit).items()}
+        rates[features, 2] = l2(hyperparameters.l2_linear, l2_w, y_unit)
+        rates[features, 3] = l2(hyperparameters.l2_factors, l2_V, V_unit)
+    units = {name: 1.0 if is_plain else unit for name, unit in model.shared_units(y_unit).items()}
     l2s: dict[str, Any] = dict.fromkeys(units, 0.0)
-    l2s |= {name: float(l2(given, None, 1.0)) for name, given in model.penalties(settings).items()}
+    l2s |= {name: float(l2(given, None, 1.0)) for name, given in model.shared_penalties().items()}
     l2s |= {"w0": 0.0, "w": rates[:, 2], "V": rates[:, 3]}
-    own = {"w0": y_unit * settings.fit_intercept, "w": rates[:, 0], "V": rates[:, 1]}
+    own = {"w0": y_unit * hyperparameters.fit_intercept, "w": rates[:, 0], "V": rates[:, 1]}
     return Rule(
-        getattr(optimizers, settings.optimizer),
-        learning_rate(settings),
+        getattr(optimizers, hyperparameters.optimizer),
+        learning_rate(hyperparameters),
         weights.state,
         {name: np.asarray(value) for name, value in l2s.items()},
         {name: np.asarray(value) for name, value in (units | own).items()},
     )
 
 
-def _value_units(weights: Weights, settings: Any, features: Any, is_auto: bool) -> Array:
+def _value_units(
+    weights: Weights, hyperparameters: Hyperparameters, features: Any, is_auto: bool
+) -> Array:
     """The size of each feature's x that counts as 1. A chosen setting is only ever made gentler."""
     magnitudes = weights.magnitudes[features]
-    if settings.optimizer == "sgd":
+    if hyperparameters.optimizer == "sgd":
         return np.ones_like(magnitudes)
     if not is_auto:
         return np.maximum(magnitudes, 1)

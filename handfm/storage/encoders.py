@@ -1,6 +1,6 @@
-"""An `Encoder` as plain data, and back.
+"""An `Encoder` as plain data for JSON or for a pickle, and back.
 
-The kernels trust the feature numbers that an encoder gives, so `restore` checks them all.
+The kernels trust the feature numbers that an encoder gives, so `read` checks them all.
 """
 
 import math
@@ -14,22 +14,24 @@ from handfm.encoding.amounts import Binned, Scaled, Vector
 from handfm.encoding.categories import Categorical, Hashed, TimePart
 from handfm.encoding.column import Column
 from handfm.encoding.columns import KINDS, fields_of
-from handfm.encoding.fitting import Fitted, check_settings
+from handfm.encoding.encoder import FITTED_ATTRIBUTES, Encoder
+from handfm.encoding.fitting import check_settings
 from handfm.encoding.kinds import Choice
+from handfm.storage import migrations
 
 
-def dump(encoder: Any) -> dict[str, Any]:
-    """An unfitted encoder has settings only."""
+def write(encoder: Encoder) -> dict[str, Any]:
+    """Return the settings and, if the encoder is fitted, all that it has learnt."""
     settings = {
         name: int(value) if isinstance(value, np.integer) else value
         for name, value in encoder.get_params().items()
     }
     if encoder.kinds is not None:
         settings["kinds"] = {str(name): kind for name, kind in encoder.kinds.items()}
-    return {"settings": settings, "fitted": dump_fitted(encoder)}
+    return {"settings": settings, "fitted": _dump_fitted(encoder)}
 
 
-def dump_fitted(encoder: Any) -> dict[str, Any] | None:
+def _dump_fitted(encoder: Encoder) -> dict[str, Any] | None:
     if not encoder.__sklearn_is_fitted__():
         return None
     learnt: dict[str, dict[str, Any]] = {}
@@ -50,16 +52,34 @@ def dump_fitted(encoder: Any) -> dict[str, Any] | None:
     }
 
 
-def restore(encoder_class: Any, state: Any) -> Any:
+def read(state: Any) -> Encoder:
+    """The inverse of `write`. A damaged state raises ValueError."""
     try:
-        encoder = encoder_class(**_get(state, "settings", dict))
+        encoder = Encoder(**_get(state, "settings", dict))
         check_settings(encoder)
         if state["fitted"] is not None:
-            encoder._adopt(restore_fitted(state["fitted"]))
+            _restore_fitted(encoder, state["fitted"])
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise ValueError(f"The saved encoder is damaged: {cause}.") from None
     return encoder
+
+
+def _getstate(encoder: Encoder) -> dict[str, Any]:
+    """A pickle holds what was fitted as plain data, and so names no private class."""
+    given = {name: v for name, v in vars(encoder).items() if name not in FITTED_ATTRIBUTES}
+    return {"attributes": given, "fitted": _dump_fitted(encoder)}
+
+
+def _setstate(encoder: Encoder, state: dict[str, Any]) -> None:
+    state = migrations.upgrade_encoder_pickle(state)
+    vars(encoder).update(state["attributes"])
+    if state["fitted"] is not None:
+        _restore_fitted(encoder, state["fitted"])
+
+
+# These are attached here so that `encoding` need know nothing of the saved format.
+Encoder.__getstate__, Encoder.__setstate__ = _getstate, _setstate  # type: ignore
 
 
 def _dump_column(column: Column) -> dict[str, Any]:
@@ -80,7 +100,7 @@ def _dump_column(column: Column) -> dict[str, Any]:
     return state
 
 
-def restore_fitted(state: Any) -> Fitted:
+def _restore_fitted(encoder: Encoder, state: Any) -> None:
     saved = _list(state, "columns", dict)
     choices = {
         _get(column, "name", str): Choice(_get(column, "kind", str), _get(column, "reason", str))
@@ -101,7 +121,7 @@ def restore_fitted(state: Any) -> Fitted:
     min_count = _get(state, "min_count", int)
     _require(min_count >= 1, "min_count is below 1")
     checksum = None if state["checksum"] is None else _get(state, "checksum", int)
-    return Fitted(choices, columns, n_features, min_count, checksum)
+    encoder._set_columns(choices, columns, n_features, min_count, checksum)
 
 
 def _restore_fields(state: dict[str, Any]) -> list[Column]:
@@ -113,7 +133,7 @@ def _restore_fields(state: dict[str, Any]) -> list[Column]:
 
 
 def _restored(column: Column, state: dict[str, Any]) -> Column:
-    state = {"literal": True, "n_counted": 0, **state}  # the first release saved neither
+    state = migrations.upgrade_column(state)
     column.separator, column.is_literal = (
         _get(state, "separator", str),
         _get(state, "literal", bool),

@@ -1,8 +1,7 @@
-"""What ALS and Gibbs sampling share: the rows they take, and a sweep on either backend."""
+"""What ALS and Gibbs sampling share: their requirements, and a sweep on either backend."""
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -24,9 +23,9 @@ BLOCKS = ("w", "V")
 ONLY_FOR_SGD = ("optimizer", "learning_rate", "shuffle", "n_jobs")
 
 
-def require_parabolas(settings: Any, model: Model, loss: Loss) -> None:
+def require_closed_form(name: str, model: Model, loss: Loss) -> None:
     """Refuse a model or a loss in which one parameter has no best value in closed form."""
-    solver, cure = setting("solver", settings.solver), f"Use {setting('solver', 'sgd')}"
+    solver, cure = setting("solver", name), f"Use {setting('solver', 'sgd')}"
     if not model.is_multilinear:
         raise ValueError(
             f"{solver} needs a score that is linear in each parameter, as FM's and FFM's are. "
@@ -36,16 +35,16 @@ def require_parabolas(settings: Any, model: Model, loss: Loss) -> None:
         raise ValueError(f"{solver} can't take {setting('loss', loss.name)}. {cure}.")
 
 
-def overflow(settings: Any) -> DivergenceError:
-    """With no step size to get wrong, only the range of a float can fail."""
+def overflow(name: str) -> DivergenceError:
+    """Without a learning rate, training can fail only by leaving the range of a float."""
     return DivergenceError(
-        f"The scores overflow with {setting('solver', settings.solver)}. Scale the columns and the "
+        f"The scores overflow with {setting('solver', name)}. Scale the columns and the "
         f"target to about 1, or use {setting('dtype', 'float64')}."
     )
 
 
 class Sweeps:
-    """All the rows at once, and a prior and a noise for each parameter, for a solver to fill."""
+    """Holds all the rows, and for each parameter a prior and a noise that the solver fills in."""
 
     def __init__(self, weights: Weights, chunks: Iterable[Examples], backend: str) -> None:
         ((self.rows, self.y, self.weight),) = chunks
@@ -75,13 +74,15 @@ class Sweeps:
     def run(
         self, e: Array, precision: Array, w0: Prior | None, w0_noise: float, rho: float
     ) -> Array:
-        """Move w0, if it has a prior, and then all else. Returns what is left of the residuals.
+        """Update w0, if it has a prior, and then every other parameter. Return the new residuals.
 
         `e` must come from a call of `scores()`, made since the last run.
         """
         old, dtype = float(self.params["w0"]), self.params["V"].dtype
         e, precision = e.astype(dtype), precision.astype(dtype, copy=False)
-        if w0 is not None:  # its slope is 1, so the rows act as one, with their mean residual
+        if (
+            w0 is not None
+        ):  # the score's derivative by w0 is 1, so the rows act as one, with their mean residual
             total, pull = float(precision.sum()), float(precision @ e)
             mean, variance = coordinates.conditional(old, 1.0, np.array(pull / total), total, w0)
             self.params["w0"][...] = coordinates.move(old, mean, variance, w0_noise, rho)

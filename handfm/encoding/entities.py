@@ -1,4 +1,4 @@
-"""The two sides of a log, users and items: the caller's ids, their features, and the times."""
+"""The users or the items of a recommender: their ids and features. Also a log's times."""
 
 from __future__ import annotations
 
@@ -120,7 +120,7 @@ def _time(value: Any) -> datetime | float | None:
 
 
 @dataclass(frozen=True)
-class Side:
+class Entities:
     """All users, or all items. Those that the log has come first."""
 
     column: str  # of their ids
@@ -129,7 +129,7 @@ class Side:
     encoder: Encoder | None = None
 
     @classmethod
-    def of_log(cls, cells: Cells, name: str) -> tuple[Side, Array]:
+    def of_log(cls, cells: Cells, name: str) -> tuple[Entities, Array]:
         """The ids of a log's column, in an order that no shuffle changes, and each row's place."""
         from scipy.sparse import csr_array
 
@@ -155,8 +155,8 @@ class Side:
         features = _as_matrix(self.encoder.transform(table))
         return [found[code] for code in codes.tolist()], features
 
-    def with_table(self, table: Any) -> Side:
-        """This side with a table's ids and features, which replace any that those ids had."""
+    def with_table(self, table: Any) -> Entities:
+        """Return these with a table's ids and features, which replace any that those ids had."""
         from scipy.sparse import csr_array, vstack
 
         ids, features = self.read(table)
@@ -188,11 +188,3 @@ def _as_matrix(rows: Any) -> Any:
     matrix = csr_array((x, rows.indices.astype(np.int32), rows.indptr.copy()), rows.shape)
     matrix.sum_duplicates()
     return matrix
-
-
-def placed(features: Any, first: int, width: int) -> Any:
-    """A matrix's columns, moved along to start at `first`, among `width` columns."""
-    from scipy.sparse import csr_array
-
-    parts = features.data, features.indices + first, features.indptr
-    return csr_array(parts, (features.shape[0], width))

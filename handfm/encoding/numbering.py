@@ -7,14 +7,13 @@ field and an index gets a feature number of its own.
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from handfm.data.messages import option, warn
 from handfm.data.rows import MAX_INDEX, Array, Rows, canonical
-from handfm.io.opening import FilePath, option
 
 _NAME = re.compile(r"field ([0-9]{1,10}), index ([0-9]{1,10})")
 _SAMPLED = 2**16  # entries that `warn_if_indices_restart` looks at
@@ -79,7 +78,7 @@ class Numbering(Sequence[str]):
         return Rows._trusted(*arrays, len(grown), rows.n_fields, grown)
 
 
-def warn_if_indices_restart(rows: Rows, path: FilePath) -> None:
+def warn_if_indices_restart(rows: Rows, path: object) -> None:
     """Warn if all fields share indices, and half of them most of theirs.
 
     Hashed indices collide less than that. Where two fields hold the same items on purpose, some
@@ -95,11 +94,10 @@ def warn_if_indices_restart(rows: Rows, path: FilePath) -> None:
     if is_shared.any() and np.mean(share > 0) >= 0.9 and np.mean(share > 0.5) >= 0.5:
         index = indices[is_shared.argmax()]
         one, other = fields[indices == index][:2]
-        warnings.warn(
+        warn(
             f"{path}: the indices seem to restart in each field. {one}:{index} and {other}:{index} "
             "are read as one feature, with one set of parameters. If they are different things, "
             f"give {option('per_field', True)}, or if not, {option('per_field', False)}.",
-            stacklevel=2,
         )
 
 

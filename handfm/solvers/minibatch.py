@@ -1,4 +1,4 @@
-"""SGD for a model that has no kernel: in NumPy, a step for each mini-batch."""
+"""Mini-batch SGD in NumPy, for a model that has no kernel."""
 
 from typing import Any
 
@@ -11,9 +11,9 @@ from handfm.models.own import NotFiniteError
 from handfm.reference.batch import Batch
 from handfm.reference.training import Rule, apply_updates
 from handfm.solvers import scoring
-from handfm.solvers.sgd import defaults, steps
-from handfm.solvers.sgd.solver import Sgd
-from handfm.solvers.weights import START, Weights
+from handfm.solvers.hyperparameters import MiniBatchHyperparameters
+from handfm.solvers.sgd import Sgd, Stepper
+from handfm.solvers.weights import INITIALIZATION, Weights
 
 SHARED_UNIT = 0.3  # every row moves a shared block, so it takes smaller steps than a feature's
 
@@ -21,46 +21,51 @@ SHARED_UNIT = 0.3  # every row moves a shared block, so it takes smaller steps t
 class MiniBatchSgd(Sgd):
     """A step follows the sum of the gradients that `Sgd` would take one by one."""
 
-    description = "a model of your own, whose start and formula are its own"
+    hyperparameters: MiniBatchHyperparameters
+
+    description = "a model of your own, which has its own initialization and formula"
     refuses = ("init_std", "fit_intercept", "fit_linear", "linear_only", "n_jobs", "n_draws")
 
-    def start(self, new_features: Array, earlier: Weights | None) -> None:
+    def initialize_params(self, new_features: Array, earlier: Weights | None) -> None:
         weights = self.weights
-        if earlier is None and self.settings.optimizer != "sgd" and weights.loss.has_units:
-            # No one knows where this model's bias is, so its score is shifted and scaled outside.
+        if earlier is None and self.hyperparameters.optimizer != "sgd" and not self.loss.is_binary:
+            # The model's bias is unknown, so its score is shifted and scaled from outside.
             weights.offset = weights.loss.best_constant(weights.scales)
             weights.gain = weights.scales.target
         if earlier is None or any(v is not earlier.params[k] for k, v in weights.params.items()):
-            shape = len(weights.counts), weights.n_fields, weights.sizes["n_factors"]
-            for name, theta in weights.model.reference.start(weights.rng(START), *shape).items():
+            shape = len(weights.counts), weights.n_fields, self.model.n_factors
+            for name, theta in weights.model.reference.start(
+                weights.rng(INITIALIZATION), *shape
+            ).items():
                 if earlier is not None:
                     theta[(*map(slice, earlier.params[name].shape), ...)] = earlier.params[name]
                 weights.params[name][...] = theta
 
-    def without_pairs(self) -> None:
-        """No one knows which of this model's terms are pairs."""
+    def linear_baseline(self) -> None:
+        """There is none, because it is unknown which of the model's terms are interactions."""
 
-    def _calibrate(self) -> None:
-        """Nor which block is its bias."""
+    def calibrate_intercept(self) -> None:
+        """Do nothing, because it is unknown which block is the bias."""
 
-    def _rule(self) -> Rule:
+    def rule(self) -> Rule:
         weights = self.weights
-        rule = defaults.rule(weights, self.settings, self.survey.features, weights.gain)
-        shared = np.array(1.0 if self.settings.optimizer == "sgd" else SHARED_UNIT)
+        rule = super().rule()
+        shared = np.array(1.0 if self.hyperparameters.optimizer == "sgd" else SHARED_UNIT)
         units, l2 = dict.fromkeys(weights.params, shared), dict.fromkeys(weights.params, 0 * shared)
         for name in weights.model.per_feature:
             like = "w" if weights.params[name].ndim == 1 else "V"
             units[name], l2[name] = rule.unit[like], rule.l2[like]
         return Rule(rule.optimizer, rule.learning_rate, rule.state, l2, units)
 
-    def _slices(self, chunk: Examples, order: Array) -> list[slice]:
-        size = self.settings.batch_size
-        if size == "auto":  # at least a hundred steps an epoch, and long rows a few at a time
-            held = self.weights.model.numbers_held(self.weights.params, self.survey.longest)
-            size = max(min(len(order) // 100, 256, 50 * scoring.BATCH_WORK // held), 4)
-        return [slice(start, start + size) for start in range(0, len(order), size)]
+    def rows_per_call(self, chunk: Examples, order: Array) -> int:
+        if self.hyperparameters.batch_size != "auto":
+            return int(self.hyperparameters.batch_size)
+        # Take at least a hundred steps in an epoch, and long rows only a few at a time.
+        longest = self.training_set.statistics.longest
+        most = 50 * scoring.BATCH_WORK // self.weights.model.memory(self.weights.params, longest)
+        return max(min(len(order) // 100, 256, most), 4)
 
-    def _stepper(self, rule: Rule, chunk: Examples) -> steps.Stepper:
+    def stepper(self, rule: Rule, chunk: Examples) -> Stepper:
         return lambda visits, _: self._step(rule, chunk.take(visits))
 
     def _step(self, rule: Rule, examples: Examples) -> float:
@@ -70,7 +75,7 @@ class MiniBatchSgd(Sgd):
         weights.steps += 1
         with np.errstate(all="ignore"):
             raw, cache = model.reference.forward(weights.params, batch)
-            losses, d_score = weights.loss.value_and_slope(
+            losses, d_score = weights.loss.value_and_derivative(
                 weights.offset + weights.gain * raw, examples.y
             )
             if not np.isfinite(losses).all():

@@ -1,0 +1,144 @@
+"""`Dataset`: the examples that a classifier or a regressor trains on, in memory or on disk."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import IO
+
+import numpy as np
+
+from handfm.data.examples import Examples, concatenate
+from handfm.data.messages import setting
+from handfm.data.rows import Array
+from handfm.data.statistics import DataStatistics
+
+SPLIT = 2  # tells the split's random stream from the others that follow from the same seed
+MIN_VALIDATION_ROWS = 5  # fewer rows measure nothing, so then there is no validation set
+STREAM_VALIDATION_ROWS = 10_000  # a stream validates on this many rows, or on one chunk if larger
+
+
+@dataclass(kw_only=True)
+class Dataset:
+    """Examples in memory. Iterating gives them in chunks, and here there is only one."""
+
+    chunks: Iterable[Examples]
+    shape: tuple[int, int]  # the numbers of features and of fields that a model needs
+    has_classes: bool
+    linear_only: Array = field(default_factory=lambda: np.empty(0, np.intp))  # feature numbers
+    feature_fields: Array | None = None  # (features,) given if a table says where each belongs
+
+    def __iter__(self) -> Iterator[Examples]:
+        return iter(self.chunks)
+
+    @cached_property
+    def statistics(self) -> DataStatistics:
+        return DataStatistics(self.chunks, self.shape[0], self.linear_only)
+
+    def weighted(self, class_weights: Array) -> Dataset:
+        chunks = (chunk.weighted(class_weights) for chunk in self)
+        return replace(self, chunks=[chunk for chunk in chunks if len(chunk.y)])
+
+    def followed_by(self, more: Dataset) -> Dataset:
+        return replace(self, chunks=[concatenate([*self, *more])])
+
+    def split(self, fraction: float, hold_out: str, seed: int) -> tuple[Dataset, Dataset] | None:
+        """Return a training set and a validation set, or None if there are too few rows."""
+        (examples,) = self
+        is_valid = np.zeros(n := len(examples.y), bool)
+        if hold_out == "last":
+            is_valid[max(n - round(fraction * n), 1) :] = True
+        else:  # a stratified split, which keeps the proportions of the classes
+            rng = np.random.default_rng([seed, SPLIT])
+            strata = examples.y > 0 if self.has_classes else np.zeros(n, bool)
+            for stratum in np.unique(strata):
+                members = np.flatnonzero(strata == stratum)
+                if len(members) < 2:
+                    return None
+                count = min(max(round(fraction * len(members)), 1), len(members) - 1)
+                is_valid[rng.choice(members, count, replace=False)] = True
+        training_set = replace(self, chunks=[examples.take(~is_valid)])
+        return self._if_usable(training_set, examples.take(is_valid), hold_out)
+
+    def validation_set(self, examples: Examples) -> Dataset:
+        """Return these examples as a dataset in memory, with the same features."""
+        return Dataset(chunks=[examples], shape=self.shape, has_classes=self.has_classes)
+
+    def _if_usable(
+        self, training_set: Dataset, valid: Examples, hold_out: str
+    ) -> tuple[Dataset, Dataset] | None:
+        if len(valid.y) < MIN_VALIDATION_ROWS:
+            return None
+        is_one_class = self.has_classes and np.ptp(valid.y) == 0
+        if is_one_class and hold_out == "last":
+            raise ValueError(
+                f"The last {len(valid.y):,} rows are all of one class, so they can't be the "
+                f"validation set. Put the rows in time order, raise "
+                f"{setting('validation_fraction')}, or use {setting('hold_out', 'random')}."
+            )
+        return None if is_one_class else (training_set, self.validation_set(valid))
+
+
+@dataclass(frozen=True)
+class ChunkFile:
+    """Chunks of examples in a temporary file, which every epoch reads again."""
+
+    file: IO[bytes]
+    offsets: list[int]  # where each chunk starts in the file
+    class_weights: Array = field(default_factory=lambda: np.ones(2))
+    # Given how many rows came before a chunk and how many it has, this says which ones to read.
+    select: Callable[[int, int], Array] = lambda first_row, n: np.ones(n, bool)
+    appended: Iterable[Examples] = ()  # these are in memory, and are read last
+
+    @classmethod
+    def write(cls, file: IO[bytes], chunks: Iterable[Examples]) -> ChunkFile:
+        offsets = []
+        for chunk in chunks:
+            offsets.append(file.tell())
+            nameless = chunk.rows._replace(feature_names=None, field_names=None)
+            pickle.dump(chunk._replace(rows=nameless), file, protocol=5)
+        return cls(file, offsets)
+
+    def __iter__(self) -> Iterator[Examples]:
+        first_row = 0
+        for offset in self.offsets:
+            self.file.seek(offset)
+            rows, y, weight = pickle.load(self.file)
+            weight = weight * self.select(first_row, len(y))
+            first_row += len(y)
+            if len((examples := Examples(rows, y, weight).weighted(self.class_weights)).y):
+                yield examples
+        yield from self.appended
+
+
+@dataclass(kw_only=True)
+class StreamedDataset(Dataset):
+    """Examples on disk. Only one chunk, and the validation set, are in memory at a time."""
+
+    chunks: ChunkFile
+    n_rows: int
+    chunk_rows: int
+
+    def weighted(self, class_weights: Array) -> Dataset:
+        return replace(self, chunks=replace(self.chunks, class_weights=class_weights))
+
+    def followed_by(self, more: Dataset) -> Dataset:
+        return replace(self, chunks=replace(self.chunks, appended=more))
+
+    def split(self, fraction: float, hold_out: str, seed: int) -> tuple[Dataset, Dataset] | None:
+        fraction = min(fraction, max(self.chunk_rows, STREAM_VALIDATION_ROWS) / self.n_rows)
+
+        def is_valid(first_row: int, n: int) -> Array:
+            if hold_out == "last":
+                return first_row + np.arange(n) >= self.n_rows - round(fraction * self.n_rows)
+            # Row i always gets the ith random number, whatever the size of the chunks.
+            bits = np.random.PCG64([seed, SPLIT]).advance(first_row)
+            return np.random.Generator(bits).random(n) < fraction
+
+        valid = list(replace(self.chunks, select=is_valid))
+        rest = replace(self.chunks, select=lambda first_row, n: ~is_valid(first_row, n))
+        if not (valid and any(rest)):
+            return None
+        return self._if_usable(replace(self, chunks=rest), concatenate(valid), hold_out)

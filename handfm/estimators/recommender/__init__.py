@@ -1,1 +1,0 @@
-"""`FMRecommender`: reading a log, fitting to it, and serving lists."""

@@ -1,0 +1,237 @@
+"""Stochastic gradient descent: one step for each row, for every model, loss and backend."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from handfm.data.examples import Examples
+from handfm.data.messages import setting
+from handfm.data.rows import Array
+from handfm.models.fm import Linear
+from handfm.reference.training import Rule, train_row
+from handfm.solvers import defaults, scoring
+from handfm.solvers.base import DivergenceError, Figures, Solver, Stages
+from handfm.solvers.progress import Progress
+from handfm.solvers.supervised import SupervisedSolver
+from handfm.solvers.weights import DROPOUT, ORDER, SHARED_INITIALIZATION, THREADS, Weights
+
+# Given the rows to visit and their dropout masks, it takes their steps and returns their loss.
+Stepper = Callable[[Array, Array | None], float]
+
+RUNAWAY = 100  # a loss this many times the initial one is divergence, even while it is finite
+NEWTON_STEPS = 5  # at most, to calibrate w0. One is nearly always enough
+
+
+class Sgd(SupervisedSolver):
+    """`defaults.py` gives each parameter its learning rate and its L2 penalty."""
+
+    description = "SGD"
+    pace = 1.0  # multiplies the learning rate
+    loss_limit = math.inf  # a mean loss above this is divergence
+
+    @property
+    def optimizer(self) -> str:
+        return self.hyperparameters.optimizer
+
+    def initialize(self, earlier: Weights | None) -> None:
+        super().initialize(earlier)
+        (rows, y, _), loss = next(iter(self.training_set)), self.loss
+        with np.errstate(all="ignore"):
+            initial = 2 * float(np.mean(loss.excess(self.scores(rows[:256]), y[:256])))
+        # That sample may miss an outlier, which the variance does not.
+        usual = loss.dispersion(self.weights.scales), self.training_set.statistics.variance
+        self.loss_limit = RUNAWAY * max(*usual, initial)
+
+    def initialize_params(self, new_features: Array, earlier: Weights | None) -> None:
+        """Only features that have rows get a random V, so an unseen feature adds nothing."""
+        weights, hyperparameters = self.weights, self.hyperparameters
+        if earlier is None:
+            if hyperparameters.fit_intercept:
+                weights.params["w0"][...] = self.loss.best_constant(weights.scales)
+            rng = weights.rng(SHARED_INITIALIZATION)
+            unit = defaults.score_unit(weights, hyperparameters)
+            for name, theta in self.model.initialize_shared(rng, weights.scales, unit).items():
+                weights.params[name][...] = theta
+        elif self.model.field_aware and weights.n_fields > earlier.n_fields:
+            known = np.flatnonzero((earlier.counts > 0) & weights.paired[: len(earlier.counts)])
+            defaults.initialize_factors(weights, hyperparameters, known, earlier.n_fields)
+        if self.model.has_interactions:
+            defaults.initialize_factors(weights, hyperparameters, new_features)
+        else:
+            weights.paired[...] = False
+        weights.params["V"][self.training_set.linear_only] = 0
+
+    def epoch(self, progress: Progress) -> Figures:
+        """Visit every row once. Each row's loss is taken just before its step."""
+        weights, hyperparameters = self.weights, self.hyperparameters
+        if self.optimizer != weights.optimizer:
+            raise ValueError("optimizer can't change during a fit. Change it between two fits.")
+        rule = self.rule()
+        rule.learning_rate *= self.pace
+        order_rng, dropout_rng = weights.rng(ORDER), weights.rng(DROPOUT)
+        loss_unit = defaults.loss_unit(weights, hyperparameters)
+        summed_loss, summed_weight = 0.0, 0.0
+        for chunk in self.training_set:
+            chunk = chunk._replace(weight=chunk.weight / loss_unit)
+            take_steps, n = self.stepper(rule, chunk), len(chunk.rows)
+            order = order_rng.permutation(n) if hyperparameters.shuffle else np.arange(n)
+            size = self.rows_per_call(chunk, order)
+            for visits in (order[start : start + size] for start in range(0, n, size)):
+                masks = weights.model.dropout_masks(dropout_rng, len(visits))
+                summed_loss += take_steps(visits, masks)
+                if not math.isfinite(summed_loss):
+                    raise self.divergence()
+                progress.advance(len(visits))
+            summed_loss -= float(np.sum(chunk.weight * self.loss.floor(chunk.y)))
+            summed_weight += float(chunk.weight.sum())
+        mean_loss, features = summed_loss / summed_weight, self.training_set.statistics.features
+        if mean_loss > self.loss_limit or not weights.are_finite(features):
+            raise self.divergence()
+        return self.training_figures(mean_loss)
+
+    def rule(self) -> Rule:
+        """Return this epoch's learning rate and penalties."""
+        features = self.training_set.statistics.features
+        return defaults.rule(self.weights, self.hyperparameters, features)
+
+    def rows_per_call(self, chunk: Examples, order: Array) -> int:
+        """Return how many rows one call of the stepper gets. Ctrl-C has to wait for that call."""
+        indptr, sample = chunk.rows.indptr, order[:: len(order) // 10_000 + 1]
+        work = self.weights.model.work(self.weights.params, indptr[sample + 1] - indptr[sample])
+        budget = scoring.SLICE_WORK * scoring.n_threads(self.hyperparameters.n_jobs)
+        return max(int(budget / work.mean()), 1)
+
+    def stepper(self, rule: Rule, chunk: Examples) -> Stepper:
+        """Return the function that takes the steps, on the chosen backend."""
+        weights, rows = self.weights, chunk.rows
+        longest = scoring.longest_row(weights, rows)
+        if self.hyperparameters.backend == "numpy":
+            return lambda visits, masks: self._reference_steps(rule, chunk, visits, masks)
+        threads = None
+        if (n_threads := min(scoring.n_threads(self.hyperparameters.n_jobs), len(rows))) > 1:
+            rng = weights.rng(THREADS)
+            threads = scoring.kernels("threads").ThreadAssignment(
+                rows, weights.counts, n_threads, rng
+            )
+        how = weights.paired, weights.optimizer, rule, self.loss.name, longest, threads
+        trainer = scoring.kernels().Trainer(weights.model.name, weights.params, *how)
+
+        def kernel_steps(visits: Array, masks: Array | None) -> float:
+            masks = None if masks is None else masks.astype(weights.counts.dtype)
+            summed_loss = trainer.run(chunk, visits, masks, weights.steps)
+            weights.steps += len(visits)
+            return summed_loss
+
+        return kernel_steps
+
+    def _reference_steps(
+        self, rule: Rule, chunk: Examples, visits: Array, masks: Array | None
+    ) -> float:
+        weights, summed_loss = self.weights, 0.0
+        maths = weights.model.reference, self.loss.value_and_derivative
+        with np.errstate(all="ignore"):  # the caller looks for divergence
+            for visit, i in enumerate(visits):
+                weights.steps += 1
+                row = scoring.batch_of(weights, chunk.rows[i : i + 1])
+                y, weight = chunk.y[i : i + 1], chunk.weight[i]
+                dropout = {} if masks is None else {"mask": masks[visit]}
+                summed_loss += train_row(
+                    *maths, weights.params, rule, weights.steps, row, y, weight, **dropout
+                )
+        for name, theta in weights.params.items():  # the kernels store no subnormal number either
+            where = chunk.rows[visits].indices if name in weights.model.per_feature else ...
+            theta[where] *= np.abs(theta[where]) >= np.finfo(theta.dtype).tiny
+        return summed_loss
+
+    def divergence(self) -> DivergenceError:
+        rate = setting("learning_rate", defaults.learning_rate(self.hyperparameters))
+        return DivergenceError(
+            f"Training diverged in epoch {self.weights.epochs + 1}, with {rate} and "
+            f"{setting('optimizer', self.optimizer)}. Scale the columns and the target to about 1 "
+            "(a table and the default optimizer do that for you), or lower "
+            f"{setting('learning_rate')}."
+        )
+
+    # Before and after the epochs.
+
+    def pretraining(self) -> Stages:
+        """Train w0, w and V as a simpler model first, if the model asks for that."""
+        if (pretraining := self.model.pretraining()) is None:
+            return
+        (model, n_epochs), weights = pretraining, self.weights
+        names = model.shapes(1, 1)
+        simpler = replace(self, model=model, validation_set=None)
+        simpler.weights = replace(weights, model=model, cache={})
+        simpler.weights.params = {name: weights.params[name] for name in names}
+        simpler.weights.state = {name: weights.state[name] for name in names}
+        unit = defaults.score_unit(weights, self.hyperparameters)
+        rescale = model.factor_unit(unit) / self.model.factor_unit(unit)
+        weights.params["V"] *= rescale
+        try:
+            yield "pretraining", simpler, n_epochs
+        finally:
+            weights.params["V"] /= rescale
+            simpler.weights.reset_optimizer()
+
+    def linear_baseline(self) -> Solver | None:
+        """A linear model has the strongest penalty on V, so it is tried if that penalty is "auto".
+
+        Dropping V from a trained model would not do. Its interactions have taken over part of
+        w's work, and they overfit long before the w of rare features has been learnt.
+        """
+        weights, hyperparameters = self.weights, self.hyperparameters
+        has_interactions = weights.paired[weights.counts > 0].any()
+        if not (hyperparameters.l2_factors == "auto" and hyperparameters.fit_linear):
+            return None
+        if not has_interactions:
+            return None
+        baseline = replace(self, model=Linear(n_factors=1))
+        baseline.initialize(None)
+        return baseline
+
+    def adopt(self, baseline: Solver) -> None:
+        self.weights.replace_by_linear(baseline.weights)
+
+    def finishing(self) -> Stages:
+        """Remove the noise of the last steps, which bias the model towards the last rows."""
+        if self.hyperparameters.learning_rate == "auto":
+            slower = copy(self)
+            slower.pace = defaults.SETTLING_PACE
+            yield "decay", slower, 1
+            self.weights.epochs -= 1
+        if self.hyperparameters.fit_intercept:
+            self.calibrate_intercept()
+
+    def calibrate_intercept(self) -> None:
+        """Run Newton's method on w0 alone. At its minimum, the mean prediction is the mean y."""
+        loss, scales = self.loss, self.weights.scales
+        unit, h = scales.target, 1e-3 * scales.target  # h is a finite difference's step
+        for _ in range(NEWTON_STEPS):
+            # One more row's curvature keeps w0 still when every prediction is already certain.
+            gradient, curvature = 0.0, scales.weight * scales.noise**2 / loss.dispersion(scales)
+            for rows, y, weight in self.training_set:
+                scores = self.scores(rows)
+                here, near = (weight @ loss.value_and_derivative(scores + d, y)[1] for d in (0, h))
+                gradient, curvature = gradient + here, curvature + (near - here) / h
+            step = np.clip(gradient / curvature, -unit, unit)
+            self.weights.params["w0"] -= step
+            if abs(step) < 0.05 * unit:  # the next step would be about the square of this one
+                return
+
+    def with_epoch_margin(self, error: float) -> float:
+        if self.hyperparameters.metric not in (None, self.loss.metrics[0]):
+            return error
+        n_valid = self.validation_set.statistics.n_rows  # type: ignore[union-attr]
+        return self.loss.worsened(error, defaults.epoch_margin(self.weights.epochs, n_valid))
+
+    def with_baseline_margin(self, error: float, best_epoch: int, baseline_epoch: int) -> float:
+        if self.hyperparameters.metric not in (None, self.loss.metrics[0]):
+            return error
+        n_valid = self.validation_set.statistics.n_rows  # type: ignore[union-attr]
+        margin = defaults.pair_margin(self.weights, n_valid, best_epoch, baseline_epoch)
+        return self.loss.worsened(error, margin)

@@ -1,0 +1,140 @@
+"""What SGD, ALS and Gibbs sampling share: a model, a loss, and labelled rows."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from handfm.data.dataset import Dataset
+from handfm.data.rows import Array, Rows
+from handfm.losses import HIGHER_IS_BETTER, Loss
+from handfm.models.base import Model
+from handfm.solvers import scoring
+from handfm.solvers.base import DivergenceError, Figures, Solver
+from handfm.solvers.hyperparameters import Hyperparameters
+from handfm.solvers.weights import STATE_ARRAYS, Weights, require_room
+
+ROWS_FOR_SCALES = 1000  # until `partial_fit` has had this many rows, each call revises the scales
+
+
+@dataclass
+class SupervisedSolver(Solver):
+    """Minimizes a loss of a model's scores. A subclass says how one epoch does that."""
+
+    hyperparameters: Hyperparameters
+    training_set: Dataset
+    validation_set: Dataset | None
+    model: Model
+    loss: Loss
+
+    description: ClassVar[str]  # completes the error "... does not apply to {description}"
+    refuses: ClassVar[tuple[str, ...]] = ("n_draws",)  # these must keep their defaults
+    needs_all_rows: ClassVar[bool] = False  # if so, neither a stream nor `partial_fit` will do
+    samples: ClassVar[bool] = False  # whether it keeps draws. Then there is no best epoch
+
+    @classmethod
+    def check(cls, hyperparameters: Hyperparameters, model: Model, loss: Loss) -> None:
+        """Refuse a model or a loss that this solver can't train."""
+
+    @property
+    def optimizer(self) -> str:
+        """The optimizer whose state the weights need. Plain "sgd" has none."""
+        return "sgd"
+
+    @abstractmethod
+    def initialize_params(self, new_features: Array, earlier: Weights | None) -> None:
+        """Initialize the parameters that the `earlier` weights, if any, have not trained."""
+
+    @abstractmethod
+    def divergence(self) -> DivergenceError:
+        """Return the error for scores that have run away, with this solver's advice."""
+
+    @property
+    def n_rows(self) -> int:
+        return self.training_set.statistics.n_rows
+
+    @property
+    def digest(self) -> str:
+        parts = [self.training_set.statistics.digest, self.hyperparameters.metric]
+        parts += [self.validation_set.statistics.digest] if self.validation_set else []
+        return hashlib.sha256(str(parts).encode()).hexdigest()
+
+    def has_digest(self, digest: str, weights: Weights) -> bool:
+        return digest == self.digest if digest else self._are_counted(weights)
+
+    def initialize(self, earlier: Weights | None) -> None:
+        model, shape = self.model, self.training_set.shape
+        dtype, seed = self.hyperparameters.dtype, self.hyperparameters.random_state
+        if earlier is None or model.has_kernel:
+            copies = 1 + STATE_ARRAYS[self.optimizer] + self.hyperparameters.early_stopping
+            require_room(model.shapes(*shape), dtype, copies)
+        if earlier is None:
+            self.weights: Weights = Weights.zeros(model, self.loss, shape, dtype, self.optimizer)
+        else:
+            self.weights = earlier.resized(*shape, self.optimizer)
+            if model.has_kernel:  # hyperparameters such as dropout may have changed
+                self.weights.model = model
+        self.weights.seed = seed
+        self.initialize_params(self._count_rows(), earlier)
+
+    def for_refit(self, all_rows: Dataset, best_epoch: int) -> tuple[Solver, int]:
+        solver = replace(self, training_set=all_rows, validation_set=None)
+        solver.weights = self.weights
+        solver.weights.reset()
+        solver.initialize_params(solver._count_rows(), None)
+        return solver, best_epoch
+
+    def validate(self) -> tuple[Figures, float]:
+        assert self.validation_set is not None
+        ((rows, y, weight),), loss = self.validation_set, self.loss
+        scores = self.validation_scores(rows)
+        if not (np.isfinite(scores).all() and math.isfinite(loss.mean(scores.max()))):
+            raise self.divergence()
+        metric = self.hyperparameters.metric or loss.metrics[0]
+        names = dict.fromkeys([loss.metrics[0], metric])
+        figures = {f"valid_{name}": loss.measure(name, scores, y, weight) for name in names}
+        return figures, figures[f"valid_{metric}"] * (-1 if metric in HIGHER_IS_BETTER else 1)
+
+    def scores(self, rows: Rows) -> Array:
+        backend, n_jobs = self.hyperparameters.backend, self.hyperparameters.n_jobs
+        return scoring.scores(self.weights, rows, backend, n_jobs)
+
+    def validation_scores(self, rows: Rows) -> Array:
+        """Return the scores that the loss measures. The rows are the same in every call."""
+        return self.scores(rows)
+
+    def training_figures(self, mean_loss: float) -> Figures:
+        """Express the mean training loss in the loss's standard metric."""
+        return {f"train_{self.loss.metrics[0]}": self.loss.standard_metric(mean_loss)}
+
+    def _count_rows(self) -> Array:
+        """Add the training set's statistics to the weights. Return the features that need a V."""
+        weights, statistics = self.weights, self.training_set.statistics
+        self.model.require_short_rows(statistics.longest)
+        seen = statistics.seen
+        is_new = weights.counts[seen] == 0
+        had_no_vector = is_new | ~weights.paired[seen]
+        weights.magnitudes[seen[is_new]] = statistics.magnitudes()[is_new]
+        weights.paired[seen] = True
+        weights.paired[statistics.linear_only] = False
+        if not self._are_counted(weights):  # another epoch on the same rows is not more data
+            weights.counts[statistics.features] += statistics.counts
+            if weights.scales.rows < ROWS_FOR_SCALES:
+                scales, dtype = statistics.scales(weights.scales), weights.counts.dtype.name
+                fit_intercept = self.hyperparameters.fit_intercept
+                weights.scales = self.loss.fill_scales(scales, fit_intercept, dtype)
+        weights.digest = statistics.digest
+        return seen[had_no_vector & weights.paired[seen]]
+
+    def _are_counted(self, weights: Weights) -> bool:
+        """Return whether the training set is the one that these weights counted last."""
+        statistics = self.training_set.statistics
+        if weights.digest is not None:
+            return weights.digest == statistics.digest
+        counts = weights.counts[statistics.features]  # without a digest, only the counts can tell
+        return np.array_equal(counts, statistics.counts) and counts.sum() == weights.counts.sum()

@@ -1,0 +1,111 @@
+"""Every migration from an earlier format version. Nothing else in the package knows of them.
+
+A migration rewrites what was stored into the current format, which is then read as usual.
+"""
+
+import io
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+from handfm.data.statistics import Scales
+from handfm.encoding import amounts, assembly, categories, columns, encoder
+from handfm.storage import archive
+from handfm.storage.archive import Archive, Header
+
+# Saved files, which pickles have also held since version 2.
+
+
+def upgrade_archive(saved: Archive) -> None:
+    """Bring the header up to the current version, one version at a time."""
+    for upgrade in (_from_version_1, _from_version_2)[max(saved.header["version"], 1) - 1 :]:
+        upgrade(saved, saved.header)
+
+
+def _from_version_1(saved: Archive, header: Header) -> None:
+    """Version 1 left the loss and the sizes to be inferred, and had no digests."""
+    header["loss"] = "logistic" if "classes" in saved else "squared"
+    header["sizes"] = {"n_factors": saved.shape("V")[-1]}
+    header["sizes"] |= {"attention_size": saved.shape("b")[0]} if "b" in saved else {}
+    header |= {"field_aware": len(saved.shape("V")) == 3, "digest": None, "offset": 0, "gain": 1}
+    header["run"] = header["run"] and header["run"] | {"digest": ""}
+
+
+def _from_version_2(saved: Archive, header: Header) -> None:
+    """Version 2 had no passes, and a recommender could write a checkpoint during its refit."""
+    if "blocks" in header and header["run"] is not None:
+        header["run"]["refit"] = any(
+            "valid_ndcg" in r for r in header["search"] or header["history"]
+        )
+        if header["search"]:  # go back to the end of early stopping, so that the refit runs again
+            header["history"], header["epochs"] = header["search"], len(header["search"])
+            header["best_epoch"] = header["run"]["best_epoch"]
+            saved.aliases["best_use"] = "use"
+    header["passes"] = [{"stage": "training"} | record for record in header["history"]]
+
+
+# Encoders, wherever they are stored.
+
+
+def upgrade_column(state: dict[str, Any]) -> dict[str, Any]:
+    """Return the state of one field, with the keys that later versions added."""
+    return {"literal": True, "n_counted": 0, **state}
+
+
+# Pickles, which name their classes by module.
+
+
+class _Attributes:
+    """Takes the place of a class that has changed, and only holds what was pickled."""
+
+
+# Pickle imports `handfm` before it looks for a module in it, so these names are there in time.
+_OLD_MODULES: dict[str, Any] = {
+    "handfm.data.assembly": assembly,
+    "handfm.data.columns": columns,
+    "handfm.data.encoder": encoder,
+    "handfm.data.tables.amounts": amounts,
+    "handfm.data.tables.categories": categories,
+    "handfm.estimators.models": sys.modules["handfm"],
+    "handfm.estimators.schema": SimpleNamespace(Schema=_Attributes),
+    "handfm.estimators.training": SimpleNamespace(Run=_Attributes),
+    "handfm.estimators.weights": SimpleNamespace(Weights=_Attributes, Scales=Scales),
+}
+sys.modules.update(_OLD_MODULES)
+
+
+def upgrade_encoder_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 pickled an encoder's own attributes, with its columns as objects."""
+    if "attributes" in attributes:
+        return attributes
+    old: Any = encoder.Encoder()
+    vars(old).update(attributes)
+    for column in attributes.get("_columns", ()):
+        vars(column).update(is_literal=True, n_counted=0)
+    return old.__getstate__()
+
+
+def upgrade_estimator_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 pickled the fitted objects themselves. Write them as a file of that version."""
+    if "_weights" not in attributes:
+        return attributes
+    weights, schema, run = (attributes.pop(name) for name in ("_weights", "_schema", "_run"))
+    header = {name: getattr(weights, name) for name in ("model", "seed", "epochs", "steps")}
+    header |= {"version": 1, "normalize": schema.normalize, "n_fields": schema.n_fields}
+    header |= {"history": attributes.pop("history_"), "best_epoch": attributes.pop("best_epoch_")}
+    header["optimizer"] = weights.optimizer if weights.state else None
+    header |= {"scales": weights.scales._asdict(), "target": attributes.pop("_target_name", None)}
+    header["encoder"] = schema.encoder and {
+        "settings": schema.encoder.get_params(),
+        "fitted": schema.encoder.__getstate__()["fitted"],
+    }
+    for key in ("feature_names", "field_names"):
+        header[key] = getattr(schema, key) and list(getattr(schema, key))
+    header["run"] = run and {k: v for k, v in vars(run).items() if k != "best_params"}
+    arrays = {name: getattr(weights, name) for name in ("paired", "counts", "magnitudes")}
+    arrays |= {"classes": attributes.pop("classes_", None), "column_fields": schema.column_fields}
+    arrays |= weights.params | {f"best_{n}": a for n, a in (run.best_params if run else {}).items()}
+    for name, slots in weights.state.items():
+        arrays |= {f"state{slot}_{name}": array for slot, array in enumerate(slots)}
+    archive.write(file := io.BytesIO(), header, {n: a for n, a in arrays.items() if a is not None})
+    return attributes | {"_fitted": file.getvalue()}

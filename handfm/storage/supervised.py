@@ -1,0 +1,154 @@
+"""The fitted state of a classifier or a regressor, as a header and arrays."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from handfm.data.layout import aligned_copy
+from handfm.data.limits import MAX_FACTORS
+from handfm.data.rows import MAX_INDEX, checked_indices
+from handfm.data.statistics import Scales
+from handfm.encoding.schema import Schema
+from handfm.losses import LOSSES
+from handfm.models import MODELS
+from handfm.models.base import Model
+from handfm.models.own import OwnModel
+from handfm.reference.batch import Arrays
+from handfm.solvers.weights import FEATURE_STATISTICS, Draw, Weights
+from handfm.storage import encoders
+from handfm.storage.archive import Archive, Header, UnusableError, require
+from handfm.training import FittedState
+
+
+def prefix(model: Model) -> str:
+    """A user's own blocks get a prefix, so that they may have the name of any other array."""
+    return "" if model.has_kernel else "block."
+
+
+def write(state: FittedState[Schema, Weights], training_state: bool) -> tuple[Header, Arrays]:
+    weights, schema, model = state.weights, state.schema, state.weights.model
+    header: Header = {
+        "model": model.name,
+        "loss": weights.loss.name,
+        "sizes": model.sizes,
+        "normalize": schema.normalize,
+        "field_aware": schema.field_aware,
+        "n_fields": schema.n_fields,
+        "encoder": schema.encoder and encoders.write(schema.encoder),
+        "feature_names": None if schema.encoder else _listed(schema.feature_names),
+        "field_names": None if schema.encoder else _listed(schema.field_names),
+        "target": schema.target_name,
+        **{name: getattr(weights, name) for name in ("steps", "offset", "gain", "digest")},
+        "scales": weights.scales._asdict(),
+        "optimizer": weights.optimizer if training_state else None,
+    }
+    blocks = dict(weights.params)
+    if weights.draws:  # no single draw may pass for the model, so the plain names are unused
+        each = [draw.params for draw in weights.draws]
+        blocks = {f"draws_{name}": np.stack([one[name] for one in each]) for name in blocks}
+        header["draws"] = [{"sweep": d.sweep, "noise_std": d.noise_std} for d in weights.draws]
+    elif training_state:
+        for name, slots in weights.state.items():
+            blocks |= {f"state{slot}_{name}": array for slot, array in enumerate(slots)}
+    elif state.running is not None:  # a model saved in a callback is the best epoch so far
+        blocks |= state.running.best_params
+    arrays = {prefix(model) + name: theta for name, theta in blocks.items()}
+    arrays |= {name: getattr(weights, name) for name in FEATURE_STATISTICS}
+    optional = {"classes": schema.classes, "column_fields": schema.column_fields}
+    return header, arrays | {name: a for name, a in optional.items() if a is not None}
+
+
+def read(saved: Archive, own_model: Any) -> FittedState[Schema, Weights]:
+    sizes = {name: int(size) for name, size in saved.header["sizes"].items()}
+    require(all(1 <= size <= MAX_FACTORS for size in sizes.values()), "the number of factors")
+    if saved.header["model"] != OwnModel.name:
+        model = MODELS[saved.header["model"]](**sizes)
+    else:
+        try:
+            model = OwnModel(own_model, **sizes)
+        except ValueError as error:
+            raise UnusableError(
+                f"{saved.name} holds the parameters of a model of your own, and never its code. "
+                f"Open it in Python, with handfm.load(path, model=mine). {error}"
+            ) from None
+    schema = _schema(saved, saved.header)
+    return FittedState(schema, _weights(saved, saved.header, model, schema))
+
+
+def _schema(saved: Archive, header: Header) -> Schema:
+    counts, n_fields = saved.read("counts"), int(header["n_fields"])
+    require(counts.ndim == 1 and 0 < len(counts) <= MAX_INDEX, "the number of features")
+    require(counts.dtype in (np.float32, np.float64), f"the type {counts.dtype}")
+    encoder = column_fields = classes = None
+    feature_names, field_names = header["feature_names"], header["field_names"]
+    if header["encoder"] is not None:
+        encoder = encoders.read(header["encoder"])
+        feature_names, field_names = encoder._names, encoder._field_names
+    for names, count in ((feature_names, len(counts)), (field_names, n_fields)):
+        require(names is None or len(names) == count, "the number of features or fields")
+    if "column_fields" in saved:
+        fields = saved.read("column_fields", counts.shape)
+        column_fields, _ = checked_indices(fields, "field", n_fields)
+    if LOSSES[header["loss"]].is_binary:
+        classes = saved.read("classes", (2,))
+        require(classes[0] != classes[1], "the list of classes")
+    return Schema(
+        dtype=counts.dtype.name,
+        normalize=bool(header["normalize"]),
+        field_aware=bool(header["field_aware"]),
+        n_features=len(counts),
+        n_fields=n_fields,
+        encoder=encoder,
+        column_fields=column_fields,
+        feature_names=feature_names,
+        field_names=field_names,
+        classes=classes,
+        target_name=None if header["target"] is None else str(header["target"]),
+    )
+
+
+def _weights(saved: Archive, header: Header, model: Model, schema: Schema) -> Weights:
+    require(schema.field_aware == model.field_aware or not model.has_kernel, "the use of fields")
+    drawn = header.get("draws", [])
+    for name, shape in model.shapes(*schema.shape).items():  # before any memory is allocated
+        if drawn:
+            name, shape = f"draws_{name}", (len(drawn), *shape)
+        found = saved.shape(stored) if (stored := prefix(model) + name) in saved else None
+        if found != shape and not model.has_kernel:
+            raise UnusableError(
+                f"{saved.name} is not of this model: start gives the block {name!r} the shape "
+                f"{shape}, and the file has {found}. Pass the model that it was trained with."
+            )
+        require(found == shape, f"the shape of {name}")
+    loss, optimizer = LOSSES[header["loss"]], header["optimizer"] or "sgd"
+    weights = Weights.zeros(model, loss, schema.shape, schema.dtype, optimizer)
+    arrays: dict[str, Any] = {name: getattr(weights, name) for name in FEATURE_STATISTICS}
+    if drawn:
+        weights.draws = _draws(saved, drawn, weights.params)
+    for name, theta in () if drawn else weights.params.items():
+        slots = {f"state{slot}_{name}": a for slot, a in enumerate(weights.state[name])}
+        arrays |= {prefix(model) + key: a for key, a in ({name: theta} | slots).items()}
+    for name, array in arrays.items():
+        array[...] = saved.like(name, array)
+
+    weights.steps, weights.digest = int(header["steps"]), header["digest"]
+    weights.offset, weights.gain = float(header["offset"]), float(header["gain"])
+    weights.scales = scales = Scales(*(float(header["scales"][name]) for name in Scales._fields))
+    require(all(0 <= size < math.inf for size in scales._replace(mean=abs(scales.mean))), "a scale")
+    require(min(scales.target, scales.weight) > 0 and weights.magnitudes.min() > 0, "a scale")
+    return weights
+
+
+def _draws(saved: Archive, drawn: list[Header], like: Arrays) -> tuple[Draw, ...]:
+    draws = tuple(Draw(int(d["sweep"]), {}, float(d["noise_std"]), {}) for d in drawn)
+    require(all(0 < draw.noise_std < 1e150 for draw in draws), "a draw's noise")
+    for name, theta in like.items():
+        stacked = saved.read(f"draws_{name}", dtype=theta.dtype)
+        for draw, values in zip(draws, stacked, strict=True):
+            draw.params[name] = aligned_copy(values) if theta.ndim else np.array(values)
+    return draws
+
+
+def _listed(names: Any) -> list[str] | None:
+    return None if names is None else [str(name) for name in names]
