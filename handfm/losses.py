@@ -53,10 +53,6 @@ class Loss:
     def standard_metric(self, mean_excess: float) -> float:
         return mean_excess
 
-    def worsened(self, value: float, log_loss: float) -> float:
-        """A value of the standard metric, made worse by this much log loss a row."""
-        return value + log_loss
-
     def measure(self, metric: str, scores: Array, y: Array, weight: Array) -> float:
         """Compute one of `metrics` from raw scores."""
         with np.errstate(over="ignore"):
@@ -118,9 +114,6 @@ class Squared(Loss):
     def standard_metric(self, mean_excess: float) -> float:
         return math.sqrt(2 * mean_excess)
 
-    def worsened(self, value: float, log_loss: float) -> float:
-        return value * math.exp(min(log_loss, 100))  # normal errors have a log loss of log(RMSE)
-
 
 class Poisson(Loss):
     """For counts. The score is the log of their mean, so no prediction is negative."""
@@ -156,9 +149,6 @@ class Poisson(Loss):
 
     def standard_metric(self, mean_excess: float) -> float:
         return max(2 * mean_excess, 0.0)
-
-    def worsened(self, value: float, log_loss: float) -> float:
-        return value * math.exp(min(2 * log_loss, 100))  # the deviance stands where RMSE² did
 
     @staticmethod
     def _mean_count(scales: Scales) -> float:

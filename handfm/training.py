@@ -154,8 +154,10 @@ def train(
         # 4. Compare a new model with a linear baseline, on the same split.
         is_new = previous is None or (unfinished is not None and unfinished.first_epoch == 0)
         if is_new and stopping.best_epoch and (baseline := solver.linear_baseline()):
-            history, linear, is_better = loop.train_linear_baseline(baseline, solver, stopping)
-            verdict = "is at least as good, and is kept" if is_better else "is no better"
+            linear = EarlyStopping(0, stopping.refit)
+            history = loop.train_linear_baseline(baseline, stopping.best_error, linear)
+            is_better = linear.best_error < stopping.best_error
+            verdict = "is better, and is kept" if is_better else "is no better"
             report(verbose, f"The linear baseline {verdict}.")
             if is_better:
                 chosen, stopping = baseline, linear
@@ -231,28 +233,24 @@ class _Loop:
                 return
             record, error = result
             if validates and hyperparameters.early_stopping:
-                stopping.update(
-                    weights, solver.with_epoch_margin(error) if stopping.refit else error
-                )
+                stopping.update(weights, error)
             yield record
         report(hyperparameters.verbose, f"Stopped early. The best epoch was {stopping.best_epoch}.")
 
     def train_linear_baseline(
-        self, baseline: Solver, solver: Solver, to_beat: EarlyStopping
-    ) -> tuple[list[Record], EarlyStopping, bool]:
-        """Train the baseline for as long as it may still get usefully below the model's error."""
-        stopping, history, errors = EarlyStopping(0, to_beat.refit), [], []
-        bar = to_beat.best_error
-        for record, error in self.epochs(
-            "linear baseline", baseline, self.hyperparameters.max_epochs, True
-        ):
-            errors.append(baseline.with_epoch_margin(error) if stopping.refit else error)
+        self, baseline: Solver, error_to_beat: float, stopping: EarlyStopping
+    ) -> list[Record]:
+        """Train the baseline for as long as it may still improve usefully on `error_to_beat`.
+
+        Its gains shrink from epoch to epoch. So it gives up when even the gain of its last two
+        epochs, repeated once for each epoch so far, would not be enough.
+        """
+        history, errors, last_epoch = [], [], self.hyperparameters.max_epochs
+        for record, error in self.epochs("linear baseline", baseline, last_epoch, validates=True):
             history.append(record)
-            stopping.update(baseline.weights, errors[-1])
-            bar = baseline.with_baseline_margin(
-                to_beat.best_error, to_beat.best_epoch, stopping.best_epoch
-            )
-            needed = max(stopping.best_error - bar, NEGLIGIBLE * abs(bar))
+            errors.append(error)
+            stopping.update(baseline.weights, error)
+            needed = max(stopping.best_error - error_to_beat, NEGLIGIBLE * abs(error_to_beat))
             if len(errors) > 2 and (errors[-3] - errors[-1]) * len(errors) <= needed:
                 break
-        return history, stopping, stopping.best_error < bar
+        return history

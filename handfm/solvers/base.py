@@ -87,9 +87,3 @@ class Solver(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Free whatever only a running fit needs."""
-
-    def with_epoch_margin(self, error: float) -> float:
-        return error
-
-    def with_baseline_margin(self, error: float, best_epoch: int, baseline_epoch: int) -> float:
-        return error

@@ -20,9 +20,6 @@ INIT_STD = 0.03
 LINEAR_PRIOR = 3.0
 FULL_FIELD = 5  # entries. A longer field, such as a text, must not silence the other fields
 FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1
-SAFE_EPOCH = 5  # the last whose strength is above 1
-EARLY_MARGIN, LATE_MARGIN = 4.0, 1.5  # in log loss, summed over the validation rows
-SCORE_GAP = 0.2  # a modest difference between two models' scores for one row
 SETTLING_PACE = 0.2  # of the learning rate, in one more epoch at the very end
 USUAL_ROW = 20  # entries; V's steps are larger in shorter rows and smaller in longer ones
 LONG_ROW = 100  # entries; past this, a step over all of them would overshoot
@@ -52,32 +49,6 @@ def factor_l2(counts: Array, partners: float, noise: float, epochs_done: int) ->
     """
     strength = max(FIRST_STRENGTH * RELAXATION**epochs_done, LAST_STRENGTH)
     return strength * noise * np.sqrt(partners / counts)
-
-
-def epoch_margin(epoch: int, n_valid: int) -> float:
-    """How much better, in log loss a row, an epoch must be to count as the best.
-
-    A hundred validation rows will by luck prefer a first epoch, where w is half learnt, or a
-    late one, whose weak penalty has let noise in. So any epoch but the safe one must earn its
-    place. With many rows the margin is nothing.
-    """
-    margin = np.interp(epoch / SAFE_EPOCH, [0, 1, 2], [EARLY_MARGIN, 0, LATE_MARGIN])
-    return float(margin) / n_valid
-
-
-def pair_margin(weights: Weights, n_valid: int, best_epoch: int, linear_epoch: int) -> float:
-    """How much better than a linear model, in log loss a row, pairs must be to stay.
-
-    Two equally good models differ by chance, by about gap × noise × √rows in their summed loss,
-    and then the simpler is safer. But a hundred rows can't judge, so there pairs get the benefit
-    of the doubt: their penalty is still strong. They get it too if their best epoch came after
-    the safe one and after the linear model's, since once w is learnt, noise can only do harm.
-    """
-    scales = weights.scales
-    noise = scales.noise * scales.target / weights.loss.dispersion(scales)
-    is_late = best_epoch > max(SAFE_EPOCH, linear_epoch)
-    chance = 0.0 if is_late else SCORE_GAP * noise * math.sqrt(n_valid)
-    return (chance - LATE_MARGIN) / n_valid
 
 
 def score_unit(weights: Weights, hyperparameters: Hyperparameters) -> float:

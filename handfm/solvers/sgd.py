@@ -222,16 +222,3 @@ class Sgd(SupervisedSolver):
             self.weights.params["w0"] -= step
             if abs(step) < 0.05 * unit:  # the next step would be about the square of this one
                 return
-
-    def with_epoch_margin(self, error: float) -> float:
-        if self.hyperparameters.metric not in (None, self.loss.metrics[0]):
-            return error
-        n_valid = self.validation_set.statistics.n_rows  # type: ignore[union-attr]
-        return self.loss.worsened(error, defaults.epoch_margin(self.weights.epochs, n_valid))
-
-    def with_baseline_margin(self, error: float, best_epoch: int, baseline_epoch: int) -> float:
-        if self.hyperparameters.metric not in (None, self.loss.metrics[0]):
-            return error
-        n_valid = self.validation_set.statistics.n_rows  # type: ignore[union-attr]
-        margin = defaults.pair_margin(self.weights, n_valid, best_epoch, baseline_epoch)
-        return self.loss.worsened(error, margin)
