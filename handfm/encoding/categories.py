@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ class Tally(NamedTuple):
 class _OneCategory(Column):
     """A cell is one category, which `_feature` numbers."""
 
+    as_written = True  # whether codes such as "007" and "7" can be told apart
+
     def _feature(self, category: str | None) -> int:
         raise NotImplementedError
 
@@ -35,14 +37,17 @@ class _OneCategory(Column):
 
     def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
         """Categories, some maybe alike, and each row's place among them."""
-        return list(map(self._spelled, cells.categories())), cells.codes
+        return list(map(self._spelled, cells.categories(self.among, self.as_written))), cells.codes
 
     def encode(self, cells: Cells) -> Entries:
         categories, codes = self._categories(cells)
         return Entries(np.fromiter(map(self._feature, categories), np.int32)[codes])
 
     def encode_one(self, value: Any) -> list[tuple[int, float]]:
-        return [(self._feature(self._spelled(values.category(value))), 1.0)]
+        return [(self._feature(self._category(value)), 1.0)]
+
+    def _category(self, value: Any) -> str | None:
+        return self._spelled(values.category(value, self.among, self.as_written))
 
 
 class Categorical(_OneCategory):
@@ -77,6 +82,18 @@ class Categorical(_OneCategory):
         for category, count in reading:
             if category not in self.features:
                 self.rare[category] = self.rare.get(category, 0) + count
+
+    def merge_spellings(self, reading: Collection[tuple[str, int]]) -> list[tuple[str, int]]:
+        """Give each new code its standard spelling, unless the code is written in several ways."""
+        lone = values.lone_spellings(dict(reading))
+        return [(c if self._knows(c) else lone.get(c, c), count) for c, count in reading]
+
+    def settle(self, settings: Settings) -> None:
+        counted, self.rare = self.rare, {}
+        self.rare = dict(self.merge_spellings(counted.items()))
+
+    def _knows(self, category: str) -> bool:
+        return category in self.features or category in self.rare
 
     def __copy__(self) -> "Categorical":
         twin = object.__new__(type(self))
@@ -115,15 +132,18 @@ class Categorical(_OneCategory):
     def _feature(self, category: str | None) -> int:
         if category is None:
             return self.start
-        if self.only_numbers and category not in self.features and values.is_plain_word(category):
+        if (feature := self.features.get(category)) is not None:
+            return feature
+        if self.only_numbers and values.is_plain_word(category):
             raise ValueError(values.not_a_number(category))
-        return self.features.get(category, self.other)
+        standard = category if category in self.rare else values.category(category, self.among)
+        return self.features.get(standard or "", self.other)
 
 
 class TimePart(Categorical):
     """One of a timestamp's fields. A cell that is no time is a category in each of them."""
 
-    kind = "timestamp"
+    kind, as_written = "timestamp", False
     PARTS = ("hour", "weekday", "day")
 
     def __init__(self, name: str, separator: str, part: str = "hour") -> None:
@@ -143,7 +163,7 @@ class TimePart(Categorical):
         return _WEEKDAYS[moment.weekday()] if self.part == "weekday" else str(moment.date())
 
     def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
-        hours, codes = cells.whole_hours()  # far fewer than the times
+        hours, codes = cells.whole_hours(self.among)  # far fewer than the times
         return list(map(self._spelled, hours)), codes
 
 
@@ -155,7 +175,7 @@ class Tags(Categorical):
     def _tags(self, value: Any) -> set[str]:
         """The distinct categories in a cell. None at all is missing."""
         items = lists.items(value, self.separator, self.is_literal)
-        return {tag for tag in map(self._spelled, map(values.category, items)) if tag is not None}
+        return {tag for tag in map(self._category, items) if tag is not None}
 
     def read(self, cells: Cells) -> list[tuple[str, int]]:
         counted = zip(cells.read(self._tags), cells.counts().tolist(), strict=True)
@@ -180,12 +200,12 @@ class Tags(Categorical):
 class Hashed(_OneCategory):
     """Categories that share a fixed number of features, with no vocabulary to keep."""
 
-    kind = "hashed"
+    kind, as_written = "hashed", False
     MAX_SIZE = 2**24
     size: int
 
     def read(self, cells: Cells) -> Any:
-        return cells.categories()
+        return self._categories(cells)
 
     def settle(self, settings: Settings) -> None:
         self.size = settings.hash_size

@@ -1,9 +1,11 @@
 """One column's cells, reduced to distinct values so that Python reads each only once."""
 
 import hashlib
+import math
 import sys
 import zlib
 from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,14 +18,13 @@ T = TypeVar("T")
 
 
 class Cells:
-    """A column of any library. Each view of it is worked out on first use, and kept."""
+    """A column of any library. Each view of it is computed on first use, and kept."""
 
     def __init__(self, name: str, column: Any) -> None:
         self.name = name
         self._column = column
         self.array = _numeric_array(column)  # None unless the type itself says "numbers"
-        self._factorised: tuple[list[Any], Array] | None = None
-        self._categories: list[str | None] | None = None
+        self._categories: dict[tuple[str, bool], list[str | None]] = {}
         self._numbers: Array | None = None
         self._vectors: Array | None = None
         self._whole_hours: tuple[list[str | None], Array] | None = None
@@ -34,12 +35,12 @@ class Cells:
     @property
     def distinct(self) -> list[Any]:
         """The values as they were given. Two of them may yet mean one category."""
-        return self._factorise()[0]
+        return self._factorized[0]
 
     @property
     def codes(self) -> Array:
         """(rows,) each row's place in `distinct`."""
-        return self._factorise()[1]
+        return self._factorized[1]
 
     @property
     def is_declared_categorical(self) -> bool:
@@ -68,11 +69,20 @@ class Cells:
         """The first row that holds one of these distinct values."""
         return int(np.isin(self.codes, codes).argmax())
 
-    def categories(self) -> list[str | None]:
-        """The category of each distinct value."""
-        if self._categories is None:
-            self._categories = self.read(values.category)
-        return self._categories
+    def categories(self, among: str, as_written: bool) -> list[str | None]:
+        """Return the category of each distinct value, as `values.category` defines it."""
+        if (how := (among, as_written)) not in self._categories:
+            self._categories[how] = self.read(lambda value: values.category(value, *how))
+        return self._categories[how]
+
+    @cached_property
+    def sort(self) -> str:
+        """Which text is missing here: that among "numbers", unless "words" outnumber them."""
+        if self.array is not None:
+            return "numbers"
+        meanings = self.read(lambda value: values.number_or_word(value, "numbers"))
+        votes = [-1 if x is None else not math.isnan(x) for x in meanings]
+        return "numbers" if self.counts() @ votes >= 0 and any(votes) else "words"
 
     def numbers(self) -> Array:
         """(rows,) finite numbers, with NaN for a missing cell."""
@@ -103,13 +113,13 @@ class Cells:
             self._vectors = vectors.reshape(len(found), len(missing))[self.codes]
         return self._vectors
 
-    def whole_hours(self) -> tuple[list[str | None], Array]:
+    def whole_hours(self, among: str = "words") -> tuple[list[str | None], Array]:
         """The categories with each time cut to its hour, and each row's place among them."""
         if self._whole_hours is None:
-            hours, places = _factorise_objects(
+            hours, places = _factorize_objects(
                 [
                     c[:13] + ":00:00" if c and "T" in c and values.moment(c) else c
-                    for c in self.categories()
+                    for c in self.categories(among, as_written=False)
                 ]
             )
             self._whole_hours = hours, places[self.codes]
@@ -122,11 +132,10 @@ class Cells:
         whole = [v.tolist() if isinstance(v, np.ndarray) else v for v in self.distinct]
         return ascii(whole).encode() + self.codes.tobytes()
 
-    def _factorise(self) -> tuple[list[Any], Array]:
-        if self._factorised is None:
-            distinct, codes = _factorise(self._column, self.array)
-            self._factorised = distinct, np.ascontiguousarray(codes, np.intp)
-        return self._factorised
+    @cached_property
+    def _factorized(self) -> tuple[list[Any], Array]:
+        distinct, codes = _factorize(self._column, self.array)
+        return distinct, np.ascontiguousarray(codes, np.intp)
 
 
 def cells_of(columns: Mapping[str, Any]) -> dict[str, Cells]:
@@ -156,7 +165,7 @@ def as_list(column: Any) -> list[Any]:
     if (array := _numeric_array(column)) is not None:
         return as_list(array)
     if is_a(column, "pandas", "Series"):
-        distinct, codes = _factorise(column, None)
+        distinct, codes = _factorize(column, None)
         return [distinct[code] for code in codes.tolist()]
     return _listed(column)
 
@@ -188,7 +197,7 @@ def _numeric_array(column: Any) -> Array | None:
     return np.asarray(column) if dtype.kind in "biuf" else None
 
 
-def _factorise(column: Any, array: Array | None) -> tuple[list[Any], Array]:
+def _factorize(column: Any, array: Array | None) -> tuple[list[Any], Array]:
     """Distinct values and each row's code, by the quickest means that the column offers."""
     if array is not None and array.dtype.kind in "iu" and len(array):
         low, high = int(array.min()), int(array.max())
@@ -200,7 +209,7 @@ def _factorise(column: Any, array: Array | None) -> tuple[list[Any], Array]:
         try:
             codes, found = column.factorize()
         except (TypeError, NotImplementedError):  # lists can't be hashed
-            return _factorise_objects(_listed(column))
+            return _factorize_objects(_listed(column))
         distinct = as_list(found.to_numpy())
         return [*distinct, None], np.where(codes < 0, len(distinct), codes)
     if is_a(column, "polars", "Series") and array is None:
@@ -213,19 +222,19 @@ def _factorise(column: Any, array: Array | None) -> tuple[list[Any], Array]:
         if column.dtype in (polars.Date, polars.Datetime):
             column = column.to_numpy()
     if array is None and type(column) is np.ndarray and column.dtype.kind in "mM":
-        ticks, codes = _factorise(None, column.astype(np.int64))
+        ticks, codes = _factorize(None, column.astype(np.int64))
         return as_list(np.array(ticks, np.int64).astype(column.dtype)), codes
     if array is not None:
         found, codes = np.unique(array, return_inverse=True)
         return as_list(found), codes
-    return _factorise_objects(as_list(column))
+    return _factorize_objects(as_list(column))
 
 
-def _factorise_objects(cells: list[Any]) -> tuple[list[Any], Array]:
+def _factorize_objects(cells: list[Any]) -> tuple[list[Any], Array]:
     try:
         code_of = {value: code for code, value in enumerate(dict.fromkeys(cells))}
     except TypeError:
         if not any(type(cell) is list for cell in cells):  # each cell must stand for itself
             return cells, np.arange(len(cells))
-        return _factorise_objects([tuple(cell) if type(cell) is list else cell for cell in cells])
+        return _factorize_objects([tuple(cell) if type(cell) is list else cell for cell in cells])
     return list(code_of), np.fromiter(map(code_of.__getitem__, cells), np.intp, len(cells))

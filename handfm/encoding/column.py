@@ -37,7 +37,8 @@ class Column:
         self.name = name
         self.separator = separator
         self.start = 0
-        self.is_literal = False
+        self.among = "words"  # which text is missing: a key of `values.MISSING`
+        self.is_literal = False  # if so, no-break spaces and printed lists are left as they are
 
     @property
     def field_name(self) -> str:

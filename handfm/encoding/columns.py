@@ -17,6 +17,7 @@ def fields_of(name: str, choice: Choice) -> list[Column]:
     if choice.kind == "timestamp":
         return [TimePart(name, choice.separator, part) for part in TimePart.PARTS]
     column = KINDS[choice.kind](name, choice.separator)
+    column.among = choice.among
     if isinstance(column, Categorical):
         column.only_numbers = choice.only_numbers
     return [column]

@@ -174,11 +174,11 @@ class Encoder(Configurable):
         if has_digest(cells.values(), self._checksum):
             return cells, lambda: None
         n_features, checksum = self.n_features_, self._checksum
-        tallies = {
-            field: column.tally_of(readings[field])
-            for field, column in enumerate(self._columns)
-            if isinstance(column, Categorical)
-        }
+        tallies = {}
+        for field, column in enumerate(self._columns):
+            if isinstance(column, Categorical):
+                readings[field] = column.merge_spellings(readings[field])
+                tallies[field] = column.tally_of(readings[field])
         guards.warn_of_outgrown(self._columns, tallies, self._reasons)
 
         def undo() -> None:

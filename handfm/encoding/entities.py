@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -18,7 +16,6 @@ from handfm.encoding.cells import Cells, as_list
 from handfm.encoding.encoder import Encoder
 
 Id = int | str
-_WHOLE_FLOAT = re.compile(r"-?\d+\.0")  # as pandas writes ids, once a column has had a gap
 
 
 def as_id(value: Any) -> Id:
@@ -36,11 +33,8 @@ def as_id(value: Any) -> Id:
 
 
 def key_of(id: Id) -> str:
-    """What tells ids apart: 7, "7" and " 7.0" are one id, and "007" is another."""
-    if isinstance(id, int):
-        return str(id)
-    text = unicodedata.normalize("NFC", id.strip())
-    return text[:-2] if _WHOLE_FLOAT.fullmatch(text) else text
+    """Return what tells ids apart, by the rule that the encoder has for its categories."""
+    return values.category(id, "literal", as_written=True) or str(id)
 
 
 def ids_in(given: Any, name: str) -> list[Id]:
@@ -75,7 +69,8 @@ def read_ids(cells: Cells) -> tuple[list[Id], Array]:
     ids, is_used = [], cells.counts() > 0  # pandas and Polars list a missing id, used or not
     for code in np.flatnonzero(is_used).tolist():
         try:
-            ids.append(as_id(cells.distinct[code]))
+            value = cells.distinct[code]
+            ids.append(as_id(None if values.is_missing(value) else value))
         except ValueError as error:
             raise frames.CellError(cells.name, cells.first_row([code]), str(error)) from None
     return ids, (np.cumsum(is_used, dtype=np.int32) - 1)[cells.codes]
@@ -138,15 +133,26 @@ class Entities:
         by_key = dict(zip(keys, found, strict=True))
         ids = as_array([by_key[key] for key in sorted(sorted(by_key), key=len)])
         side = cls(name, ids, csr_array((len(ids), 0), dtype=np.float32))
-        return side, side.find(keys)[codes]
+        return side, side.find([by_key[key] for key in keys])[codes]
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        return {key_of(id): place for place, id in enumerate(self.ids.tolist())}
+        return {str(id): place for place, id in enumerate(self.ids.tolist())}
+
+    @cached_property
+    def _other_spellings(self) -> dict[str, int]:
+        places = {key_of(id): place for place, id in enumerate(self.ids.tolist())}
+        return places | {plain: places[t] for t, plain in values.lone_spellings(places).items()}
 
     def find(self, ids: Sequence[Id]) -> Array:
-        """Each id's place, or -1."""
-        return np.array([self._places.get(key_of(id), -1) for id in ids], np.int32)
+        """Return each id's place, or -1. An id that is written in one way matches its others."""
+        places = np.array([self._places.get(str(id), -1) for id in ids], np.int32)
+        if len(unknown := np.flatnonzero(places < 0)):
+            written, others = [key_of(id) for id in ids], self._other_spellings
+            lone = values.lone_spellings(set(written))
+            for i in unknown:
+                places[i] = others.get(written[i], others.get(lone.get(written[i], ""), -1))
+        return places
 
     def read(self, table: Any) -> tuple[list[Id], Any]:
         """The id and the features in each row of a table."""
@@ -166,6 +172,9 @@ class Entities:
                 problem = f"{values.shown(id)} has a row already. Give each id one row."
                 raise frames.CellError(self.column, row, problem)
         places, n_old = self.find(ids), len(self.ids)
+        for row in np.flatnonzero(np.bincount(places + 1)[places + 1] > 1).tolist():
+            if places[row] >= 0 and key_of(ids[row]) != key_of(self.ids[places[row]]):
+                places[row] = -1  # the table has the known spelling too, so this is another id
         new = np.flatnonzero(places < 0)
         source = np.r_[np.arange(n_old), n_old + new]
         source[places[places >= 0]] = n_old + np.flatnonzero(places >= 0)

@@ -96,7 +96,8 @@ def warn_of_unseen(columns: list[Column], rows: Rows, cells: Mapping[str, Cells]
     strange = {
         column.name: next(iter(column.features))
         for column in _with_vocabulary(suspects)
-        if column.features and _is_mostly_unseen(column, column.read(cells[column.name]))
+        if column.features
+        and _is_mostly_unseen(column, column.merge_spellings(column.read(cells[column.name])))
     }
     if strange:
         # Nothing of these rows is quoted, so Python shows this once, and not for every batch.
@@ -179,9 +180,7 @@ def _is_mostly_unseen(column: Categorical, reading: list[tuple[str, int]]) -> bo
     if n_cells < PREDICTED_ROWS or (n_known > kinds.FEW_VALUES and len(unseen) < PREDICTED_ROWS):
         return False  # such as one new user, with a row for each item on offer
     # Ids are often new. In training, this share of the cells held a value that had come before.
-    # The first release kept no count, so its features are taken to have come twice.
-    n_counted = column.n_counted if column.n_counted >= n_known else n_known + len(column.features)
-    usual = 1 - n_known / n_counted
+    usual = 1 - n_known / max(column.n_counted, n_known)
     n_seen, n_expected = n_cells - sum(unseen), usual * n_cells
     chance = math.sqrt(n_expected * (1 - usual))  # the binomial's standard deviation
     return n_seen < min(n_expected / 2, n_expected - 4 * chance)

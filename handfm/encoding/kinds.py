@@ -51,6 +51,7 @@ class Choice(NamedTuple):
     is_guess: bool = False  # the user is warned
     only_numbers: bool = False  # categories that are all numbers, where a later word is a slip
     separator: str = "|"
+    among: str = "words"  # which text is missing: a key of `values.MISSING`
 
 
 def choose(cells: Cells, asked: str | None, separator: str) -> Choice:
@@ -58,7 +59,8 @@ def choose(cells: Cells, asked: str | None, separator: str) -> Choice:
     if asked in (None, "tags", "vector"):
         separator = _separator_of(cells, separator)
     choice = _infer(cells, separator) if asked is None else Choice(asked, "as asked")
-    return choice._replace(separator=separator)
+    among = cells.sort if choice.kind in ("categorical", "hashed") else "words"
+    return choice._replace(separator=separator, among=among)
 
 
 def _separator_of(cells: Cells, setting: str) -> str:
@@ -86,7 +88,8 @@ def _infer(cells: Cells, separator: str) -> Choice:
     if _are_timestamps(cells):
         return Choice("timestamp", "times, as hour, weekday and day")
 
-    meanings, counts = cells.read(values.number_or_word), cells.counts()
+    meanings = cells.read(lambda value: values.number_or_word(value, cells.sort))
+    counts = cells.counts()
     words = [code for code, meaning in enumerate(meanings) if meaning is None]
     numbers = np.array(meanings, np.float64)  # a word becomes NaN, as a missing cell is
     found = np.isfinite(numbers)

@@ -1,11 +1,14 @@
 """What one cell means, whichever library or file it came from.
 
-Each function raises ValueError with the problem and its cure. The caller adds the place.
+Here are the one rule for missing cells and the one rule for ids. Each function raises ValueError
+with the problem and its cure, and the caller adds the place.
 """
 
 import math
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -17,7 +20,30 @@ import numpy as np
 COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 _LONG_LABEL = 32  # characters
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
-_MISSING_TEXT = ("", "nan", "NaN")
+# Programs write these for a missing value. The case matters, as "Nan" and "Null" are names.
+_NOT_AVAILABLE = {
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "#NA",
+    "<NA>",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    "\\N",
+}
+# People write these among numbers. Among words, each may be a category of its own.
+_PLACEHOLDERS = {"none", "nil", "missing", "n.a.", "?", ".", "-", "--", "\u2013", "\u2014"}
+_CASES = (str, str.lower, str.upper, str.title)
+MISSING = {  # the text that means "missing" in each sort of column. A saved encoder names its own
+    "words": _NOT_AVAILABLE,
+    "numbers": {case(text) for text in _NOT_AVAILABLE | _PLACEHOLDERS for case in _CASES},
+    "literal": {"", "nan", "NaN"},
+}
+_NUMBER_STARTS = "0123456789+-."
 _BOOLEANS = {"true": "1", "false": "0"}
 _WHOLE = re.compile(r"([+-]?)([0-9]+)(?:\.0*)?")
 # An exponent needs a point or a sign with it, or the hexadecimal id 12e45 would be a number.
@@ -33,10 +59,15 @@ _UNPRINTABLE = re.compile(
 )
 
 
-def category(value: Any) -> str | None:
-    """The one spelling of a value, or None if it is missing: 7, 7.0 and " 7" all give "7"."""
+def category(value: Any, among: str = "words", as_written: bool = False) -> str | None:
+    """Return the standard spelling of a value, or None if it is missing `among` such cells.
+
+    7, 7.0, " 7" and "007" all give "7". But text may be a code, so `as_written` keeps the
+    zeros of "007" and "3.10". `lone_spellings` then decides whether they matter.
+    """
     if isinstance(value, str):
-        return _text_category(value.strip())
+        text = value.strip()
+        return None if text in MISSING[among] else _text_category(text, as_written)
     if isinstance(value, np.datetime64):
         return category(value.astype("datetime64[us]").item())
     if isinstance(value, np.timedelta64):
@@ -57,23 +88,37 @@ def category(value: Any) -> str | None:
     if isinstance(value, timedelta):
         return _float_category(value.total_seconds())
     if isinstance(value, bytes):
-        return category(value.decode(errors="backslashreplace"))
+        return category(value.decode(errors="backslashreplace"), among, as_written)
     if isinstance(value, COLLECTIONS):
         raise ValueError(
             f"{shown(value)} holds several values. Give one, or make the column's kind 'tags'."
         )
     if isinstance(value, (dict, complex, np.complexfloating)):
         raise ValueError(f"{shown(value)} is not text, a real number or a date. Convert it.")
-    return _text_category(str(value).strip())
+    return category(str(value))
 
 
-def number_or_word(value: Any) -> float | None:
-    """A value as a number, NaN if it is missing, or None if it is neither."""
+def lone_spellings(written: Collection[str]) -> dict[str, str]:
+    """Map each code that is written in only one way, and not the standard way, to its category.
+
+    Such a code matches its other spellings. Codes that differ only as text, as "0123" and "123"
+    do, stay apart if both occur.
+    """
+    odd = (t for t in written if t[0] in _NUMBER_STARTS and (t[0] == "0" or not t.isdecimal()))
+    standard = {text: plain for text in odd if (plain := _text_category(text, False)) != text}
+    n_ways = Counter(standard.values())
+    return {
+        t: plain for t, plain in standard.items() if n_ways[plain] == 1 and plain not in written
+    }
+
+
+def number_or_word(value: Any, among: str = "words") -> float | None:
+    """Return a value as a number, NaN if it is missing, or None if it is neither."""
     if isinstance(value, str):
         try:
             return None if "_" in value else float(value)  # Python would read 1_2 as 12
         except ValueError:
-            return None if value.strip() else math.nan
+            return math.nan if value.strip() in MISSING[among] else None
     if isinstance(value, (Real, Decimal)) and not isinstance(value, np.timedelta64):
         try:
             return float(value)
@@ -86,7 +131,7 @@ def number_or_word(value: Any) -> float | None:
 
 def number(value: Any) -> float:
     """A finite number, or NaN for a missing cell."""
-    result = number_or_word(value)
+    result = number_or_word(value, "numbers")
     if result is None:
         raise ValueError(not_a_number(value))
     if math.isinf(result):
@@ -147,17 +192,17 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def _text_category(text: str) -> str | None:
-    if text in _MISSING_TEXT:
-        return None
+def _text_category(text: str, as_written: bool) -> Any:
     text = unicodedata.normalize("NFC", text)  # é is one character, or on a Mac often two
-    if text[0] not in "0123456789+-.":
+    if text[0] not in _NUMBER_STARTS:
         return _BOOLEANS.get(text.lower(), text)
     if whole := _WHOLE.fullmatch(text):
+        if as_written:  # but without the ".0" that pandas adds to ids once a column has had a gap
+            return whole[1] + whole[2]
         digits = whole[2].lstrip("0")
         return ("-" + digits if whole[1] == "-" else digits) if digits else "0"
     if _FRACTION.fullmatch(text) and math.isfinite(float(text)):
-        return _float_category(float(text))
+        return text if as_written else _float_category(float(text))
     if moment := _MOMENT.fullmatch(text):
         day, clock, seconds, fraction, zone_hours, zone_minutes = moment.groups("")
         zone = zone_hours and f"{zone_hours}:{zone_minutes or '00'}"

@@ -1,4 +1,4 @@
-"""What the text in a table's cells stands for: a missing value, or a number in local dress."""
+"""What the text in a table's cells means: a missing value, or a number in a local format."""
 
 from __future__ import annotations
 
@@ -8,16 +8,10 @@ from collections.abc import Mapping, Sequence
 
 from handfm.data.messages import option
 from handfm.encoding import values
-from handfm.encoding.categories import Categorical
 from handfm.encoding.encoder import Encoder
 from handfm.io.opening import FilePath
 
-# Programs write these for a missing value. The case matters: "Nan" and "Null" are names.
-MISSING = {"", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
-# These, in any case, are missing among numbers. Among words each may be a category of its own.
-MISSING_NUMBER = {word.lower() for word in MISSING}
-MISSING_NUMBER |= {"none", "nil", "missing", "n.a.", "?", ".", "-", "--", "\u2013", "\u2014"}
-
+MISSING, MISSING_NUMBER = values.MISSING["words"], values.MISSING["numbers"]
 _GAPS = " \u00a0\u202f\u2009'\u2019"  # these set thousands apart with either decimal mark
 
 
@@ -54,10 +48,8 @@ def holds_numbers(encoder: Encoder) -> dict[str, bool]:
         if kind not in ("categorical", "hashed")  # these may be either
     }
     for column in encoder._columns if is_fitted else ():
-        if type(column) is Categorical and (seen := [*column.features, *column.rare]):
-            words = {text for text in seen if values.number_or_word(text) is None}
-            if len(words) in (0, len(seen)) or MISSING_NUMBER & set(map(str.lower, words)):
-                known[column.name] = not words
+        if column.kind == "categorical":
+            known[column.name] = column.among == "numbers"
     return known
 
 
@@ -89,7 +81,7 @@ class CellReader:
             numeric = self.holds_numbers.get(name)
             for raw, marks in surveys[name].items():
                 cell = raw.strip()
-                if cell in MISSING or (numeric and not marks and cell.lower() in MISSING_NUMBER):
+                if cell in MISSING or (numeric and not marks and cell in MISSING_NUMBER):
                     meaning[raw] = None
                 elif numeric and marks and not cell.isdecimal():
                     mark = self.decimal or self.marks.get(name)
@@ -110,7 +102,7 @@ class CellReader:
         counts = Counter(cells)
         survey = {raw: possible_marks(raw.strip()) for raw in counts}
         if name not in self.holds_numbers:
-            told = [raw for raw in counts if raw.strip().lower() not in MISSING_NUMBER]
+            told = [raw for raw in counts if raw.strip() not in MISSING_NUMBER]
             if told:
                 lead = sum(counts[raw] if survey[raw] else -counts[raw] for raw in told)
                 # Beside 1,2,3 a cell such as 1,2 is a list of ids, not one and a fifth.

@@ -131,8 +131,8 @@ def _votes(sample: list[Record]) -> Counter[str | None]:
 
 def _vote(cell: str, below: list[str]) -> str | None:
     """Whether a cell is "data", a "name", or "sure" to be a name. None if nothing shows."""
-    counts = Counter(text for text in below if text.lower() not in MISSING_NUMBER)
-    if cell.lower() in MISSING_NUMBER or not counts:
+    counts = Counter(text for text in below if text not in MISSING_NUMBER)
+    if cell in MISSING_NUMBER or not counts:
         return None
     if all(map(possible_marks, counts)):
         return "data" if possible_marks(cell) else "sure"

@@ -17,6 +17,7 @@ from handfm.encoding.columns import KINDS, fields_of
 from handfm.encoding.encoder import FITTED_ATTRIBUTES, Encoder
 from handfm.encoding.fitting import check_settings
 from handfm.encoding.kinds import Choice
+from handfm.encoding.values import MISSING
 from handfm.storage import migrations
 
 
@@ -84,7 +85,7 @@ Encoder.__getstate__, Encoder.__setstate__ = _getstate, _setstate  # type: ignor
 
 def _dump_column(column: Column) -> dict[str, Any]:
     state: dict[str, Any] = {"start": column.start, "separator": column.separator}
-    state["literal"] = column.is_literal
+    state |= {"literal": column.is_literal, "among": column.among}
     if isinstance(column, Categorical):
         state |= {"categories": list(column.features), "features": list(column.features.values())}
         state |= {"rare": list(column.rare), "rare_counts": list(column.rare.values())}
@@ -134,11 +135,9 @@ def _restore_fields(state: dict[str, Any]) -> list[Column]:
 
 def _restored(column: Column, state: dict[str, Any]) -> Column:
     state = migrations.upgrade_column(state)
-    column.separator, column.is_literal = (
-        _get(state, "separator", str),
-        _get(state, "literal", bool),
-    )
-    _require(column.separator != "", "a separator is empty")
+    column.separator, column.among = _get(state, "separator", str), _get(state, "among", str)
+    column.is_literal = _get(state, "literal", bool)
+    _require(column.separator != "" and column.among in MISSING, "a column's reading is wrong")
     column.start = _get(state, "start", int)
     if isinstance(column, Categorical):
         column.features = _pairs(state, "categories", "features")

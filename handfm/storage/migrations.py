@@ -10,6 +10,7 @@ from typing import Any
 
 from handfm.data.statistics import Scales
 from handfm.encoding import amounts, assembly, categories, columns, encoder
+from handfm.encoding.values import number_or_word
 from handfm.storage import archive
 from handfm.storage.archive import Archive, Header
 
@@ -49,7 +50,15 @@ def _from_version_2(saved: Archive, header: Header) -> None:
 
 def upgrade_column(state: dict[str, Any]) -> dict[str, Any]:
     """Return the state of one field, with the keys that later versions added."""
-    return {"literal": True, "n_counted": 0, **state}
+    if "among" in state:
+        return state
+    # Before version 3, "NA" was a word to the encoder, and only a file's reader knew better.
+    seen = [*state.get("categories", ()), *state.get("rare", ())]
+    has_numbers = seen and None not in (number_or_word(text, "literal") for text in seen)
+    # Version 1 read text literally. It kept no total, so each feature is taken to have come twice.
+    n_counted = state.get("n_counted") or len(seen) + len(state.get("categories", ()))
+    among = "numbers" if has_numbers else "literal"
+    return {"literal": True, **state, "n_counted": n_counted, "among": among}
 
 
 # Pickles, which name their classes by module.
@@ -81,7 +90,9 @@ def upgrade_encoder_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
     old: Any = encoder.Encoder()
     vars(old).update(attributes)
     for column in attributes.get("_columns", ()):
-        vars(column).update(is_literal=True, n_counted=0)
+        kept = {"categories": getattr(column, "features", ()), "rare": getattr(column, "rare", ())}
+        state = upgrade_column(kept)
+        vars(column).update(is_literal=True, n_counted=state["n_counted"], among=state["among"])
     return old.__getstate__()
 
 

@@ -63,7 +63,7 @@ def test_conflicting_signs_get_a_warning(name, cells):
         assert Encoder().fit({name: cells}).kinds_ == {name: "categorical"}
 
 
-@pytest.mark.parametrize("word", ["oops", "N/A", "?"])
+@pytest.mark.parametrize("word", ["oops", "n/k", "??"])
 @pytest.mark.parametrize("cells", [PRICES, PRICES[:6], CODES - 100, CODES % 24])
 def test_a_stray_word_is_reported(cells, word):
     clean = [str(cell) for cell in cells]

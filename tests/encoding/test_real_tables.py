@@ -52,7 +52,7 @@ def as_first_released(fitted):
     """The encoder as it loads from a file that lacks what later releases save."""
     state = encoders.write(fitted)
     for column in state["fitted"]["columns"]:
-        column.pop("literal"), column.pop("n_counted", None)
+        column.pop("literal"), column.pop("among"), column.pop("n_counted", None)
     return encoders.read(state)
 
 

@@ -96,7 +96,8 @@ def test_a_model_pickled_in_mid_run_finishes_it():
     model = (
         unpickled(FIRST, "fm_mid_run").set_params(warm_start=True).fit(then["all_X"], then["all_y"])
     )
-    assert model.history_[:2] == then["history"] and len(model.history_) == 4
+    passes = [record for record in model.passes_ if record.pop("stage") == "training"]
+    assert passes[:2] == then["history"] and len(passes) == 4
 
 
 @each_release
