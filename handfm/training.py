@@ -38,7 +38,7 @@ class EarlyStopping:
 
     first_epoch: int  # how many epochs the model had had when this fit began
     refit: bool = False  # whether the fit ends with a refit
-    digest: str = ""  # a hash of its data, so that it is never finished on other data
+    digest: str = ""  # a hash of its data, if known, so that it is never finished on other data
     best_epoch: int = 0
     best_error: float = math.inf
     best_params: Arrays = field(default_factory=dict)
@@ -125,7 +125,7 @@ def train(
 
     # 2. Initialize.
     solver = make_solver(hyperparameters, training_set, validation_set)
-    if previous and unfinished and not solver.has_digest(unfinished.digest, previous.weights):
+    if unfinished and unfinished.digest not in ("", solver.digest):
         raise OtherDataError("The checkpoint's fit had other rows, or another metric or split.")
     solver.initialize(previous.weights if previous else None)
     state = FittedState(schema, solver.weights, best_epoch=solver.weights.epochs)

@@ -1,6 +1,5 @@
 """AFM, which weights FM's interactions with an attention network."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,17 +40,11 @@ class AFM(Model):
     def factor_unit(self, score_unit: float) -> float:
         return 1.0  # p carries the whole scale of the score
 
-    def entries_per_field(self, entries: float, n_fields: int) -> float:
-        return 1.0
-
     def partners(self, entries: float, n_fields: int) -> float:
         return max(entries - 1, 1.0)
 
     def work(self, params: Arrays, n: Any) -> Any:
         return (n * n + 8) * (params["W"].size // 8 + 100)
-
-    def memory(self, params: Arrays, n: int) -> int:
-        return self.work(params, n)
 
     def require_short_rows(self, longest: int) -> None:
         if longest > MAX_ENTRIES:
@@ -61,14 +54,10 @@ class AFM(Model):
             )
 
     def initialize_shared(self, rng: Generator, scales: Scales, score_unit: float) -> Arrays:
-        """Begin close to FM. Softmax averages where FM sums, so p is the number of pairs."""
-        k, t = self.n_factors, self.attention_size
-        return {
-            "W": rng.normal(0, ATTENTION_UNITS["W"] * math.sqrt(2 / k), (k, t)),
-            "b": np.full(t, 0.01),
-            "h": rng.normal(0, ATTENTION_UNITS["h"] * 0.01 / math.sqrt(t), t),
-            "p": np.full(k, scales.pairs * score_unit),
-        }
+        """Scale the reference's values. Its p is 1 for two fields, which make one pair."""
+        initial = reference.afm.start(rng, 0, 2, self.n_factors, self.attention_size)
+        sizes = ATTENTION_UNITS | {"b": 1.0, "p": scales.pairs * score_unit}
+        return {name: size * initial[name] for name, size in sizes.items()}
 
     def shared_units(self, score_unit: float) -> dict[str, float]:
         return ATTENTION_UNITS | {"p": score_unit}

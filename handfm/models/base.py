@@ -57,9 +57,9 @@ class Model(ABC):
     def factor_unit(self, score_unit: float) -> float:
         """Return the size of V that gives scores of this size."""
 
-    @abstractmethod
     def entries_per_field(self, entries: float, n_fields: int) -> float:
-        """Return how many of a row's entries share a field, as far as the formula knows."""
+        """Return how many of a row's entries share a field, if the formula has fields."""
+        return 1.0
 
     @abstractmethod
     def partners(self, entries: float, n_fields: int) -> float:
@@ -71,9 +71,9 @@ class Model(ABC):
     def work(self, params: Arrays, n: Any) -> Any:
         """Estimate how many numbers a kernel's step touches, for rows of n entries."""
 
-    @abstractmethod
     def memory(self, params: Arrays, n: int) -> int:
         """Estimate how many numbers the reference holds at once, for a row of n entries."""
+        return self.work(params, n)
 
     def require_short_rows(self, longest: int) -> None:  # noqa: B027
         """Refuse a row of this many entries if it is too long."""

@@ -21,17 +21,11 @@ class FM(Model):
     def factor_unit(self, score_unit: float) -> float:
         return math.sqrt(score_unit)  # an interaction is a product of two vectors
 
-    def entries_per_field(self, entries: float, n_fields: int) -> float:
-        return 1.0
-
     def partners(self, entries: float, n_fields: int) -> float:
         return max(entries - 1, 1.0)
 
     def work(self, params: Arrays, n: Any) -> Any:
         return (n + 8) * (params["V"].shape[-1] + 20)
-
-    def memory(self, params: Arrays, n: int) -> int:
-        return self.work(params, n)
 
     def interaction_terms(
         self, params: Arrays, batch: Batch, a: Array, b: Array

@@ -53,17 +53,11 @@ class OwnModel(Model):
     def factor_unit(self, score_unit: float) -> float:
         return math.sqrt(score_unit)
 
-    def entries_per_field(self, entries: float, n_fields: int) -> float:
-        return 1.0
-
     def partners(self, entries: float, n_fields: int) -> float:
         return max(entries - 1, 1.0)
 
     def work(self, params: Arrays, n: Any) -> Any:
         return (n * n + 8) * max((params[name][0].size for name in self.per_feature), default=1)
-
-    def memory(self, params: Arrays, n: int) -> int:
-        return self.work(params, n)
 
     def interaction_terms(self, params: Arrays, batch: Batch, a: Array, b: Array) -> NoReturn:
         raise NotImplementedError("A user's own model does not name its terms.")

@@ -10,21 +10,23 @@ V: (features, k), W: (k, t), b and h: (t,), p: (k,).
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.reference import linear
+from handfm.reference import fm, linear
 from handfm.reference.batch import Arrays, Batch
 
 __all__ = ["backward", "dropout_mask", "forward", "score_by_loops", "softmax", "start"]
 
 
-def start(rng: np.random.Generator, n_features: int, n_fields: int, n_factors: int) -> Arrays:
-    """Close to FM, with t = k. Softmax averages where FM sums, so p is the number of pairs."""
-    k, pairs = n_factors, max(n_fields * (n_fields - 1) / 2, 1.0)
+def start(
+    rng: np.random.Generator, n_features: int, n_fields: int, n_factors: int, t: int | None = None
+) -> Arrays:
+    """Initialize close to FM. Softmax averages where FM sums, so p is the number of pairs."""
+    k, t = n_factors, t or n_factors
     return linear.start(n_features) | {
-        "V": rng.normal(0, 0.05, (n_features, k)),
-        "W": rng.normal(0, np.sqrt(2 / k), (k, k)),
-        "b": np.full(k, 0.01),
-        "h": rng.normal(0, 0.01, k),
-        "p": np.full(k, pairs),
+        "V": fm.random_factors(rng, (n_features, k)),
+        "W": rng.normal(0, np.sqrt(2 / k), (k, t)),
+        "b": np.full(t, 0.01),  # just on the active side of the ReLU
+        "h": rng.normal(0, 0.01 / np.sqrt(t), t),  # so small that the attention begins uniform
+        "p": np.full(k, max(n_fields * (n_fields - 1) / 2, 1.0)),
     }
 
 

@@ -9,15 +9,16 @@ uses its vector for the field of the other feature.
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.reference import linear
+from handfm.reference import fm, linear
 from handfm.reference.batch import Arrays, Batch
 
 __all__ = ["backward", "forward", "score_by_loops", "start"]
 
 
 def start(rng: np.random.Generator, n_features: int, n_fields: int, n_factors: int) -> Arrays:
-    """Small random vectors: V = 0 would have no gradient."""
-    return linear.start(n_features) | {"V": rng.normal(0, 0.05, (n_features, n_fields, n_factors))}
+    """Initialize V with small random vectors, as FM does."""
+    V = fm.random_factors(rng, (n_features, n_fields, n_factors))
+    return linear.start(n_features) | {"V": V}
 
 
 def score_by_loops(params: Arrays, j: Array, f: Array, x: Array) -> float:

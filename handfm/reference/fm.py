@@ -13,10 +13,18 @@ from handfm.reference.batch import Arrays, Batch
 
 __all__ = ["backward", "forward", "score_by_loops", "start"]
 
+INIT_STD = 0.03
+
 
 def start(rng: np.random.Generator, n_features: int, n_fields: int, n_factors: int) -> Arrays:
-    """Small random vectors: V = 0 would have no gradient."""
-    return linear.start(n_features) | {"V": rng.normal(0, 0.05, (n_features, n_factors))}
+    """Initialize V with small random vectors, because V = 0 would have no gradient."""
+    return linear.start(n_features) | {"V": random_factors(rng, (n_features, n_factors))}
+
+
+def random_factors(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Draw numbers uniformly around 0, with the standard deviation INIT_STD."""
+    centred = rng.random(shape, np.float32) - 0.5  # float32 is quicker to draw
+    return np.multiply(centred, INIT_STD * np.sqrt(12), dtype=np.float64)
 
 
 def score_by_loops(params: Arrays, j: Array, f: Array, x: Array) -> float:

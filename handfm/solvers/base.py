@@ -41,10 +41,6 @@ class Solver(ABC):
     def n_rows(self) -> int:
         """The number of rows in one epoch."""
 
-    @abstractmethod
-    def has_digest(self, digest: str, weights: Any) -> bool:
-        """Return whether a checkpoint with this digest and these weights had the same data."""
-
     @property
     @abstractmethod
     def digest(self) -> str:

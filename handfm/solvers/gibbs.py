@@ -76,9 +76,9 @@ class Gibbs(SupervisedSolver):
             weights.params["w0"][...] = ndtri(loss.mean(np.array(best))) if loss.is_binary else best
         weights.params["V"][self.training_set.linear_only] = 0
         self._require_room(0)
-        rng = weights.rng(INITIALIZATION)
-        for name in BLOCKS:
-            weights.params[name][new_features] = self.priors.initialize(rng, name)[new_features]
+        shape = len(weights.counts), weights.n_fields, self.model.n_factors
+        initial = self.model.reference.start(weights.rng(INITIALIZATION), *shape)["V"]
+        weights.params["V"][new_features] = self.priors.scale_factors(initial)[new_features]
         weights.draws = (self._draw(0, weights.scales.target),)
 
     def epoch(self, progress: Progress) -> Figures:

@@ -31,7 +31,7 @@ class Sgd(SupervisedSolver):
     """`defaults.py` gives each parameter its learning rate and its L2 penalty."""
 
     description = "SGD"
-    pace = 1.0  # multiplies the learning rate
+    rate_multiplier = 1.0
     loss_limit = math.inf  # a mean loss above this is divergence
 
     @property
@@ -72,7 +72,7 @@ class Sgd(SupervisedSolver):
         if self.optimizer != weights.optimizer:
             raise ValueError("optimizer can't change during a fit. Change it between two fits.")
         rule = self.rule()
-        rule.learning_rate *= self.pace
+        rule.learning_rate *= self.rate_multiplier
         order_rng, dropout_rng = weights.rng(ORDER), weights.rng(DROPOUT)
         loss_unit = defaults.loss_unit(weights, hyperparameters)
         summed_loss, summed_weight = 0.0, 0.0
@@ -201,7 +201,7 @@ class Sgd(SupervisedSolver):
         """Remove the noise of the last steps, which bias the model towards the last rows."""
         if self.hyperparameters.learning_rate == "auto":
             slower = copy(self)
-            slower.pace = defaults.SETTLING_PACE
+            slower.rate_multiplier = defaults.DECAY
             yield "decay", slower, 1
             self.weights.epochs -= 1
         if self.hyperparameters.fit_intercept:

@@ -64,9 +64,6 @@ class SupervisedSolver(Solver):
         parts += [self.validation_set.statistics.digest] if self.validation_set else []
         return hashlib.sha256(str(parts).encode()).hexdigest()
 
-    def has_digest(self, digest: str, weights: Weights) -> bool:
-        return digest == self.digest if digest else self._are_counted(weights)
-
     def initialize(self, earlier: Weights | None) -> None:
         model, shape = self.model, self.training_set.shape
         dtype, seed = self.hyperparameters.dtype, self.hyperparameters.random_state

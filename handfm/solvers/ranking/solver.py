@@ -45,9 +45,6 @@ class Ranking(Solver):
     def digest(self) -> str:
         return self.training_set.digest
 
-    def has_digest(self, digest: str, weights: RankingWeights) -> bool:
-        return digest == self.digest
-
     def initialize(self, earlier: RankingWeights | None) -> None:
         k, seed = self.hyperparameters.n_factors, self.hyperparameters.random_state
         blocks = self.training_set.blocks
