@@ -25,7 +25,6 @@ INIT_STD = 0.05
 ACCUMULATOR = 0.1  # AdaGrad's G starts here
 TIME_KEPT = 0.75  # the share of rows with each use of time, so that validation can try without it
 REFIT_LENGTH = 1.5  # the refit averages its second half, so it must go past the best epoch
-WORTHWHILE = 0.0015  # an epoch is an improvement if it raises NDCG by this share
 
 
 @dataclass
@@ -101,7 +100,7 @@ class Ranking(Solver):
         vectors = weights.item_vectors(self.training_set.items[: len(counts)], counts)
         top = backends.top(self.hyperparameters.backend)
         ndcg, weights.params["use"][:] = self._validation.best_use(weights.mean["V"], vectors, top)
-        return {"valid_ndcg": ndcg}, -ndcg * (1 - WORTHWHILE) ** weights.epochs
+        return {"valid_ndcg": ndcg}, -ndcg
 
     def close(self) -> None:
         self.weights.moving = {}
