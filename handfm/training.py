@@ -1,4 +1,4 @@
-"""The training loop, which every estimator uses. `train` reads from top to bottom.
+"""The training loop, which every estimator uses. `Training.run` reads from top to bottom.
 
 1. Split the data into a training set and a validation set.
 2. Initialize the parameters.
@@ -6,7 +6,7 @@
 4. Train a linear baseline, and keep it if the interactions do not improve on it.
 5. Refit: train again on all the rows, for the number of epochs that validation chose.
 
-The loop does not know which model, loss or solver it has. `solvers/base.py` is all that it uses.
+The loop does not know which model, loss or solver it has. It uses only `solvers/base.py`.
 """
 
 from __future__ import annotations
@@ -91,166 +91,138 @@ def will_refit(
     return bool(hyperparameters.refit)
 
 
-def train(
-    schema: Any,
-    data: Any,
-    validation_set: Any,
-    make_solver: Callable[..., Solver],
-    hyperparameters: LoopHyperparameters,
-    previous: FittedState | None,
-    on_start: Callable[[FittedState], None],
-    after_epoch: Callable[[Record], bool],
-) -> FittedState:
-    """Train a new model, continue the `previous` one, or finish its fit if it is a checkpoint.
-
-    `data` is a `Dataset` or `Interactions`, and so is `validation_set` unless it is None.
-    `make_solver` takes the hyperparameters and the two sets. `on_start` gets the new state as soon
-    as it has weights. `after_epoch` runs the callbacks, and returns True to stop.
-    Even after Ctrl-C, that state ends with the parameters of the best epoch.
-    """
-    verbose, unfinished = hyperparameters.verbose, previous.running if previous else None
-    refit = will_refit(hyperparameters, validation_set is not None, previous)
-
-    # 1. Split. If the rows are too few for a validation set, all `max_epochs` are run.
-    training_set = all_rows = data
-    if validation_set is not None and refit:
-        all_rows = data.followed_by(validation_set)
-    elif validation_set is None and hyperparameters.early_stopping:
-        how = hyperparameters.validation_fraction, hyperparameters.hold_out
-        training_set, validation_set = data.split(*how, hyperparameters.random_state) or (
-            data,
-            None,
-        )
-    validates = validation_set is not None
-
-    # 2. Initialize.
-    solver = make_solver(hyperparameters, training_set, validation_set)
-    if unfinished and unfinished.digest not in ("", solver.digest):
-        raise OtherDataError("The checkpoint's fit had other rows, or another metric or split.")
-    solver.initialize(previous.weights if previous else None)
-    state = FittedState(schema, solver.weights, best_epoch=solver.weights.epochs)
-    state.history = previous.history[: solver.weights.epochs] if previous else []
-    if previous and unfinished:
-        stopping = replace(unfinished, best_params=dict(unfinished.best_params))
-        state.passes, state.best_epoch = list(previous.passes), previous.best_epoch
-    else:
-        stopping = EarlyStopping(solver.weights.epochs, refit and validates, solver.digest)
-    state.running = stopping
-    on_start(state)
-    loop = _Loop(hyperparameters, state.passes)
-
-    chosen = solver  # this becomes the linear baseline, if that is better
-    try:
-        if previous is None:
-            loop.run_stages(solver.pretraining())
-
-        # 3. Run epochs, with early stopping.
-        for record in loop.run_until_no_gain("training", solver, stopping, validates):
-            state.history.append(record)
-            state.best_epoch = stopping.best_epoch or solver.weights.epochs
-            if after_epoch(record):
-                return state
-
-        # 4. Compare a new model with a linear baseline, on the same split.
-        is_new = previous is None or (unfinished is not None and unfinished.first_epoch == 0)
-        if is_new and stopping.best_epoch and (baseline := solver.linear_baseline()):
-            linear = EarlyStopping(0, stopping.refit)
-            history = loop.train_linear_baseline(baseline, stopping.best_error, linear)
-            is_better = linear.best_error < stopping.best_error
-            verdict = "is better, and is kept" if is_better else "is no better"
-            report(verbose, f"The linear baseline {verdict}.")
-            if is_better:
-                chosen, stopping = baseline, linear
-                state.history, state.best_epoch = history, linear.best_epoch
-
-        # 5. Refit. The copy of the best epoch is kept to the end, in case of Ctrl-C.
-        if stopping.refit:
-            stopping.restore_best(chosen.weights)
-            final, n_epochs = chosen.for_refit(all_rows, state.best_epoch)
-            loop.run_stages(final.pretraining())
-            loop.run("refit", final, n_epochs)
-            loop.run_stages(final.finishing())
-            stopping.best_params = {}
-        return state
-    finally:
-        stopping.restore_best(chosen.weights)
-        if chosen is not solver:
-            solver.adopt(chosen)
-        solver.close()
-        state.running = None
-
-
 @dataclass
-class _Loop:
-    """Runs the epochs of each stage, reports them, and adds them to `passes`."""
+class Training:
+    """One call of `fit`. It trains a new model, continues `previous`, or finishes its fit.
+
+    `after_epoch` runs the callbacks, and returns True to stop. `state` exists as soon as there are
+    weights, and even after Ctrl-C it ends with the parameters of the best epoch.
+    """
 
     hyperparameters: LoopHyperparameters
-    passes: list[Record]
+    make_solver: Callable[..., Solver]  # of the hyperparameters, training set and validation set
+    previous: FittedState | None
+    after_epoch: Callable[[FittedState, Record], bool]
+    state: FittedState = field(init=False)
 
-    def epochs(
-        self, stage: str, solver: Solver, last_epoch: int, validates: bool
-    ) -> Iterator[tuple[Record, float]]:
-        """Run one epoch at a time up to the last, and yield its record and its validation error."""
-        weights, verbose = solver.weights, self.hyperparameters.verbose
-        may_stop = validates and self.hyperparameters.early_stopping
-        progress = Progress(verbose, solver.n_rows, last_epoch - weights.epochs, may_stop)
-        prefix = "" if stage == "training" else f"{stage}, "
-        while weights.epochs < last_epoch:
-            progress.label = f"{prefix}epoch {weights.epochs + 1}/{last_epoch}"
-            figures, error = solver.epoch(progress), math.inf
-            weights.epochs += 1
-            if validates:
-                validation_figures, error = solver.validate()
-                figures |= validation_figures
-            progress.end_epoch(figures)
-            record = {"epoch": weights.epochs} | figures
-            self.passes.append({"stage": stage} | record)
-            yield record, error
+    def run(self, schema: Any, data: Any, validation_set: Any) -> FittedState:
+        """`data` is a `Dataset` or `Interactions`. So is `validation_set`, if the user gave one."""
+        given, previous = self.hyperparameters, self.previous
+        refit = will_refit(given, validation_set is not None, previous)
 
-    def run(self, stage: str, solver: Solver, n_epochs: int) -> None:
-        """Run a fixed number of epochs, with no validation."""
-        for _ in self.epochs(stage, solver, solver.weights.epochs + n_epochs, validates=False):
-            pass
+        # 1. Split. If the rows are too few for a validation set, all `max_epochs` are run.
+        training_set = all_rows = data
+        if validation_set is not None and refit:
+            all_rows = data.followed_by(validation_set)
+        elif validation_set is None and given.early_stopping:
+            parts = data.split(given.validation_fraction, given.hold_out, given.random_state)
+            training_set, validation_set = parts or (data, None)
 
-    def run_stages(self, stages: Stages) -> None:
-        """Run the extra stages that a solver asks for."""
-        with closing(stages):
-            for stage, solver, n_epochs in stages:
-                self.run(stage, solver, n_epochs)
+        # 2. Initialize.
+        solver = chosen = self.make_solver(given, training_set, validation_set)
+        stopping = self._initialize(schema, solver, refit and validation_set is not None)
+        state, is_new = self.state, previous is None or bool(previous.running)
+        try:
+            if previous is None:
+                self._run_stages(solver.pretraining())
 
-    def run_until_no_gain(
-        self, stage: str, solver: Solver, stopping: EarlyStopping, validates: bool
-    ) -> Iterator[Record]:
-        """Yield each epoch's record, until `patience` epochs bring no gain or `max_epochs` end."""
-        hyperparameters, weights = self.hyperparameters, solver.weights
-        last_epoch = stopping.first_epoch + hyperparameters.max_epochs
-        epochs = self.epochs(stage, solver, last_epoch, validates)
-        while (
-            not stopping.best_epoch
-            or weights.epochs - stopping.best_epoch < hyperparameters.patience
-        ):
+            # 3. Run epochs until `patience` of them bring no gain, or `max_epochs` are done.
+            if not self._run_with_early_stopping(solver, stopping):
+                return state  # a callback has stopped the fit
+
+            # 4. Compare a new model with a linear baseline, on the same split.
+            may_compare = is_new and stopping.first_epoch == 0 and stopping.best_epoch > 0
+            if may_compare and (baseline := solver.linear_baseline()):
+                linear, history = self._run_linear_baseline(baseline, stopping)
+                if linear.best_error < stopping.best_error:
+                    chosen, stopping = baseline, linear
+                    state.history, state.best_epoch = history, linear.best_epoch
+                verdict = "is better, and is kept" if chosen is baseline else "is no better"
+                report(given.verbose, f"The linear baseline {verdict}.")
+
+            # 5. Refit. The copy of the best epoch is kept until that is over, in case of Ctrl-C.
+            if stopping.refit:
+                stopping.restore_best(chosen.weights)
+                self._run_stages(chosen.refit(all_rows, state.best_epoch))
+                stopping.best_params = {}
+            return state
+        finally:
+            stopping.restore_best(chosen.weights)
+            solver.finish(chosen)
+            state.running = None
+
+    def _initialize(self, schema: Any, solver: Solver, refit: bool) -> EarlyStopping:
+        """Make the weights and the new state. A checkpoint's early stopping goes on as it was."""
+        previous = self.previous
+        unfinished = previous.running if previous else None
+        if unfinished and unfinished.digest not in ("", solver.digest):
+            raise OtherDataError("The checkpoint's fit had other rows, or another metric or split.")
+        solver.initialize(previous.weights if previous else None)
+        epochs = solver.weights.epochs
+        state = FittedState(schema, solver.weights, previous.history[:epochs] if previous else [])
+        state.running, state.best_epoch = EarlyStopping(epochs, refit, solver.digest), epochs
+        if previous and unfinished:
+            state.running = replace(unfinished, best_params=dict(unfinished.best_params))
+            state.passes, state.best_epoch = list(previous.passes), previous.best_epoch
+        self.state = state
+        return state.running
+
+    def _run_with_early_stopping(self, solver: Solver, stopping: EarlyStopping) -> bool:
+        """Run the main epochs, and return False if a callback stopped them."""
+        given, weights = self.hyperparameters, solver.weights
+        epochs = self._epochs("training", solver, stopping.first_epoch + given.max_epochs)
+        while not stopping.best_epoch or weights.epochs < stopping.best_epoch + given.patience:
             if (result := next(epochs, None)) is None:
-                return
+                return True
             record, error = result
-            if validates and hyperparameters.early_stopping:
+            if given.early_stopping:
                 stopping.update(weights, error)
-            yield record
-        report(hyperparameters.verbose, f"Stopped early. The best epoch was {stopping.best_epoch}.")
+            self.state.history.append(record)
+            self.state.best_epoch = stopping.best_epoch or weights.epochs
+            if self.after_epoch(self.state, record):
+                return False
+        report(given.verbose, f"Stopped early. The best epoch was {stopping.best_epoch}.")
+        return True
 
-    def train_linear_baseline(
-        self, baseline: Solver, error_to_beat: float, stopping: EarlyStopping
-    ) -> list[Record]:
-        """Train the baseline for as long as it may still improve usefully on `error_to_beat`.
+    def _run_linear_baseline(
+        self, baseline: Solver, to_beat: EarlyStopping
+    ) -> tuple[EarlyStopping, list[Record]]:
+        """Train the baseline for as long as it may still get usefully below the model's error.
 
         Its gains shrink from epoch to epoch. So it gives up when even the gain of its last two
         epochs, repeated once for each epoch so far, would not be enough.
         """
-        history, errors, last_epoch = [], [], self.hyperparameters.max_epochs
-        for record, error in self.epochs("linear baseline", baseline, last_epoch, validates=True):
+        stopping, history, errors = EarlyStopping(0, to_beat.refit), [], []
+        last_epoch, target = self.hyperparameters.max_epochs, to_beat.best_error
+        for record, error in self._epochs("linear baseline", baseline, last_epoch):
             history.append(record)
             errors.append(error)
             stopping.update(baseline.weights, error)
-            needed = max(stopping.best_error - error_to_beat, NEGLIGIBLE * abs(error_to_beat))
+            needed = max(stopping.best_error - target, NEGLIGIBLE * abs(target))
             if len(errors) > 2 and (errors[-3] - errors[-1]) * len(errors) <= needed:
                 break
-        return history
+        return stopping, history
+
+    def _run_stages(self, stages: Stages) -> None:
+        """Run stages that have a fixed number of epochs."""
+        with closing(stages):
+            for stage, solver, n_epochs in stages:
+                list(self._epochs(stage, solver, solver.weights.epochs + n_epochs))
+
+    def _epochs(self, stage: str, solver: Solver, last: int) -> Iterator[tuple[Record, float]]:
+        """Run every pass of a fit. Yield its record, and its validation error or else infinity."""
+        given, weights = self.hyperparameters, solver.weights
+        validates = solver.validation_set is not None
+        may_stop = validates and given.early_stopping
+        progress = Progress(given.verbose, solver.n_rows, last - weights.epochs, may_stop)
+        while weights.epochs < last:
+            progress.label = (
+                f"{stage}, " * (stage != "training") + f"epoch {weights.epochs + 1}/{last}"
+            )
+            figures = solver.epoch(progress)
+            weights.epochs += 1
+            metrics, error = solver.validate() if validates else ({}, math.inf)
+            progress.end_epoch(figures | metrics)
+            record = {"epoch": weights.epochs} | figures | metrics
+            self.state.passes.append({"stage": stage} | record)
+            yield record, error

@@ -9,17 +9,16 @@ import numpy as np
 
 from handfm.cli import flags, inputs, outputs, tasks
 from handfm.data.messages import warn
-from handfm.encoding import labels, targets
+from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.frames import match
 from handfm.estimators.evaluating import trained_on
 from handfm.estimators.loading import load
-from handfm.estimators.streaming import Stream
+from handfm.estimators.reading import Stream
 from handfm.io.data_file import DataFile
 from handfm.io.opening import PACKINGS
 from handfm.io.sparse_writing import write_chunk
-from handfm.storage import vocabulary as vocabulary_file
-from handfm.storage.vocabulary import Vocabulary
+from handfm.storage.encoders import Vocabulary, read_vocabulary, write_vocabulary
 
 _LIBSVM_ENDINGS = (".svm", ".libsvm", ".libfm", ".svmlight")
 
@@ -77,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
                     y = y if classes is None else np.maximum(y, 0)
             write_chunk(output, rows, y, has_fields=has_fields)
         if args.save_vocabulary is not None:
-            vocabulary_file.write(args.save_vocabulary, vocabulary)
+            write_vocabulary(args.save_vocabulary, vocabulary)
 
 
 def _learn(args: argparse.Namespace, file: DataFile, encoder: Encoder) -> Vocabulary:
@@ -86,7 +85,7 @@ def _learn(args: argparse.Namespace, file: DataFile, encoder: Encoder) -> Vocabu
         counts = Stream(partial(tasks.chunks, file, args.chunk_rows), encoder).labels
         if file.target is not None:
             classes = counts.classes() if tasks.choose(args.task, counts) == "binary" else None
-            outputs.say(args, labels.describe(classes))
+            outputs.say(args, targets.describe(classes))
     outputs.say(args, encoder.summary())
     return Vocabulary(encoder, file.target, classes)
 
@@ -94,7 +93,7 @@ def _learn(args: argparse.Namespace, file: DataFile, encoder: Encoder) -> Vocabu
 def _load(args: argparse.Namespace) -> Vocabulary:
     path = inputs.rereadable(args.vocabulary)
     if not inputs.is_archive(path):
-        return vocabulary_file.read(path)
+        return read_vocabulary(path)
     model = load(path)
     if getattr(model, "encoder_", None) is None:
         raise ValueError(f"{path} was not trained on a table, so it has no vocabulary.")

@@ -10,7 +10,7 @@ import numpy as np
 from handfm import plots
 from handfm.cli import flags, inputs, outputs, pictures
 from handfm.encoding.values import printable
-from handfm.estimators.effects import Table
+from handfm.estimators.columns import Table
 from handfm.estimators.explaining import Explanation, largest_terms
 from handfm.estimators.tasks import Classification
 from handfm.io.data_file import DataFile

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any, cast
 
 from handfm.encoding import fitting
-from handfm.encoding.columns import KINDS
 from handfm.encoding.encoder import Encoder
+from handfm.encoding.fitting import KINDS
 from handfm.encoding.frames import match_all
 from handfm.estimators.classes import ESTIMATORS
 from handfm.io.data_file import DataFile

@@ -9,11 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from handfm.cli import flags
+from handfm.data.configurable import require_valid
 from handfm.data.messages import ArgumentError
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.frames import listed
-from handfm.estimators.checks import check_values
 from handfm.estimators.evaluating import trained_on
+from handfm.estimators.hyperparameters import CHECKS
 from handfm.estimators.loading import load, load_libffm_model
 from handfm.estimators.recommender import FMRecommender
 from handfm.io.cells import holds_numbers
@@ -76,7 +77,7 @@ def add_model_and_data(parser: argparse.ArgumentParser) -> None:
 def model_and_data(args: argparse.Namespace, model: Any = None) -> tuple[Any, DataFile]:
     """What `add_model_and_data` asked for. `model` is MODEL, if that has been read."""
     model = model or read_model(args.model)
-    check_values(settings := flags.given_settings(args, type(model)))
+    require_valid(settings := flags.given_settings(args, type(model)), CHECKS)
     model.set_params(**settings)
     return model, for_model(data_file(args, args.data), model)
 

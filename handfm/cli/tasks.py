@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from handfm.data.messages import warn
-from handfm.encoding.labels import MANY, LabelCounts
+from handfm.encoding.targets import MANY, LabelCounts
 from handfm.io.data_file import Chunk, DataFile
 
 TASKS = ("binary", "regression")

@@ -10,10 +10,10 @@ from typing import Any
 from handfm.cli import console, flags, history, inputs, outputs, recommender, tasks
 from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
-from handfm.encoding.labels import LabelCounts
+from handfm.encoding.targets import LabelCounts
 from handfm.estimators.classes import ESTIMATORS
 from handfm.estimators.evaluating import check_hyperparameters, remember_target, trained_on
-from handfm.estimators.streaming import Stream
+from handfm.estimators.reading import Stream
 from handfm.io.data_file import DataFile
 
 

@@ -1,8 +1,13 @@
-"""scikit-learn's conventions for settings, met without importing it."""
+"""Objects with hyperparameters: scikit-learn's conventions, and checks of the values."""
 
 import inspect
+import math
 import sys
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
 from typing import Any
+
+from handfm.data.messages import either, setting
 
 
 class Configurable:
@@ -51,3 +56,35 @@ def not_fitted(name: str) -> Exception:
     """The error for use before `fit`: scikit-learn's own, where a caller could be catching it."""
     error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", _NotFittedError)
     return error(f"This {name} is not fitted yet. Call fit first.")
+
+
+Check = tuple[str, Callable[[Any], bool]]  # what is wanted, in words and as a test
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def whole(low: int, high: float = math.inf) -> Check:
+    bounds = f"from {low}" + (f" to {high:,}" if high < math.inf else "")
+    return f"a whole number {bounds}", lambda v: is_whole(v) and low <= v <= high
+
+
+def number(bounds: str, test: Callable[[Any], bool]) -> Check:
+    return f"a number {bounds}", lambda v: isinstance(v, Real) and v < 2**127 and test(v)
+
+
+def one_of(*names: str) -> Check:
+    return " or ".join(map(repr, names)), lambda v: isinstance(v, str) and v in names
+
+
+def either_of(first: Check, second: Check) -> Check:
+    return f"{first[0]} or {second[0]}", lambda v: first[1](v) or second[1](v)
+
+
+def require_valid(given: Mapping[str, Any], checks: Mapping[str, Check]) -> None:
+    """Refuse the first of these hyperparameters that makes no sense in itself."""
+    for name, (wanted, is_right) in checks.items():
+        if name in given and not is_right(value := given[name]):
+            wanted = either(wanted, wanted.removesuffix(" or None"))
+            raise ValueError(f"{setting(name)} must be {wanted}, got {value!r}.")

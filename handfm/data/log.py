@@ -10,20 +10,15 @@ The first three each have a feature for every item that the log has.
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.rows import Array
+from handfm.data.rows import Array, spans
 
 DECAY = 0.9  # what a recent item's value is multiplied by, for each item that came after it
 FORGOTTEN = 256  # items ago. By then a value is far below rounding
-
-
-def spans(starts: Array, lengths: Array) -> Array:
-    """The ranges start, start + 1, ... of these lengths, one after another."""
-    ends = np.cumsum(lengths)
-    return np.repeat(starts - (ends - lengths), lengths) + np.arange(lengths.sum())
 
 
 class Log(NamedTuple):
@@ -146,3 +141,51 @@ def query_rows(log: Log, blocks: Blocks, period: Array, use: Array, leave_out: b
     j = np.r_[blocks.history + log.item[row], blocks.recent + log.item[row], period]
     query = np.r_[query, query, np.arange(len(user))]
     return csr_array((x[x != 0], (query[x != 0], j[x != 0])), (len(user), blocks.end))
+
+
+FEWEST_USERS, ENOUGH_USERS, MOST_USERS = 20, 500, 5000  # in a validation set
+
+
+@dataclass(frozen=True)
+class Interactions:
+    """A log, with the features of its users and items."""
+
+    log: Log
+    blocks: Blocks
+    items: Any  # a SciPy matrix: each item's input to the item tower, which is its id and features
+    users: Any  # a SciPy matrix: each user's features
+    digest: str  # a hash of all the data, from before any split
+
+    def split(
+        self, fraction: float, hold_out: str, seed: int
+    ) -> tuple[Interactions, Interactions] | None:
+        """Return a training set and a validation set, or None if there are too few users."""
+        is_valid = _validation_rows(self.log, fraction, np.random.default_rng([seed, 0]))
+        training_set, validation_set = (self.log.where(rows) for rows in (~is_valid, is_valid))
+        if not is_valid.any():
+            return None
+        return replace(self, log=training_set), replace(self, log=validation_set)
+
+
+def _validation_rows(log: Log, fraction: float, rng: np.random.Generator) -> Array:
+    """(rows,) Choose the end of the log, if enough users have rows on both sides of that cut.
+
+    Failing that, choose each user's last baskets, or else random rows, or else none.
+    """
+    user, (basket_start, basket_end) = log.user, log.baskets()
+
+    def on_both_sides(is_valid: Array) -> Array:
+        n_valid = np.diff(np.append(0, np.cumsum(is_valid))[log.indptr])  # (users,)
+        return np.flatnonzero((n_valid > 0) & (n_valid < log.lengths))
+
+    cut = log.indptr[1:] - fraction * log.lengths  # (users,)
+    last_baskets = (basket_end > cut[user]) & (basket_start > log.indptr[user])
+    n_with_baskets = len(on_both_sides(last_baskets))
+    the_end = log.time > np.quantile(log.time, 1 - fraction, method="lower")
+    if len(on_both_sides(the_end)) >= np.clip(n_with_baskets // 4, FEWEST_USERS, ENOUGH_USERS):
+        return the_end
+    is_valid = last_baskets if n_with_baskets >= FEWEST_USERS else rng.random(len(user)) < fraction
+    users = rng.permutation(on_both_sides(is_valid))
+    n_valid = np.cumsum(log.where(is_valid).lengths[users])
+    users = users[n_valid <= 2 * fraction * len(user)][:MOST_USERS]  # baskets may be large
+    return is_valid & np.isin(user, users) & (len(users) >= FEWEST_USERS)

@@ -75,7 +75,8 @@ class Rows:
                 raise ValueError(f"Got {len(names)} names where {count} are needed.")
         starts = _checked_indptr(indptr, len(features))
         arrays = canonical(starts, features, numbers, entry_fields)
-        self._set(*arrays, n_features, n_fields or 0, feature_names, field_names)
+        checked = Rows._trusted(*arrays, n_features, n_fields or 0, feature_names, field_names)
+        vars(self).update(vars(checked))
 
     @classmethod
     def _trusted(
@@ -91,21 +92,7 @@ class Rows:
     ) -> Rows:
         """Adopt arrays that are in range and hold no zero, repeat or NaN. Nothing is checked."""
         rows = cls.__new__(cls)
-        rows._set(indptr, indices, values, fields, n_features, n_fields, feature_names, field_names)
-        return rows
-
-    def _set(
-        self,
-        indptr: Array,
-        indices: Array,
-        values: Array,
-        fields: Array | None,
-        n_features: int,
-        n_fields: int,
-        feature_names: Sequence[str] | None,
-        field_names: Sequence[str] | None,
-    ) -> None:
-        vars(self).update(
+        vars(rows).update(
             indptr=_frozen(indptr, np.int64),
             indices=_frozen(indices, np.int32),
             values=_frozen(values, values.dtype),
@@ -115,6 +102,7 @@ class Rows:
             feature_names=feature_names,
             field_names=field_names,
         )
+        return rows
 
     def _replace(self, **changes: Any) -> Rows:
         return Rows._trusted(**{**vars(self), **changes})
@@ -131,7 +119,7 @@ class Rows:
         raise AttributeError(f"Rows are read-only: build new Rows to change {name}.")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._set(**state)  # which makes the arrays read-only again
+        vars(self).update(vars(Rows._trusted(**state)))  # which makes the arrays read-only again
 
     def __len__(self) -> int:
         return len(self.indptr) - 1
@@ -154,7 +142,7 @@ class Rows:
         if isinstance(key, slice) and key.step in (None, 1) and len(starts):
             entries = slice(starts[0], starts[0] + indptr[-1])
         else:
-            entries = np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
+            entries = spans(starts, lengths)
         return self._replace(
             indptr=indptr,
             indices=self.indices[entries],
@@ -196,6 +184,12 @@ class Rows:
             f"<Rows: {len(self)} rows, {self.n_features} features, {fields} fields, "
             f"{len(self.indices)} entries>"
         )
+
+
+def spans(starts: Array, lengths: Array) -> Array:
+    """Return the ranges start, start + 1, ... of these lengths, one after another."""
+    ends = np.cumsum(lengths)
+    return np.repeat(starts - (ends - lengths), lengths) + np.arange(lengths.sum())
 
 
 def from_matrix(matrix: Any) -> Rows:

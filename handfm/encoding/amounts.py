@@ -1,17 +1,84 @@
-"""The kinds of column whose cells are amounts."""
+"""The kinds of column whose cells are amounts, and the tally that gives their bins and scales."""
 
 import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.encoding import binning, lists, values
+from handfm.encoding import lists, values
 from handfm.encoding.cells import Cells
 from handfm.encoding.column import Column, Entries, Settings
+
+TALLY_SIZE = 2**16  # a stream's tally is thinned to about this many values between chunks
+TRIMMED_SHARE = 0.01  # this much of each tail is pulled in before a scale is measured
+
+
+class Tally(NamedTuple):
+    numbers: Array  # distinct and rising
+    counts: Array
+
+
+EMPTY = Tally(np.empty(0), np.empty(0))
+
+
+def added(tally: Tally, column: Array) -> Tally:
+    """The tally with a column's numbers counted in. NaN is left out."""
+    new = Tally(*np.unique(column[~np.isnan(column)], return_counts=True))
+    if not len(tally.numbers):
+        return new
+    if len(tally.numbers) > TALLY_SIZE:
+        # Merge neighbours into groups of equal weight. A value heavier than that stays alone.
+        after = np.cumsum(tally.counts) * (TALLY_SIZE / 2 / tally.counts.sum())
+        crosses = np.diff(np.floor(after), prepend=0) > 0
+        starts = np.flatnonzero(crosses | np.concatenate(([True], crosses[:-1])))
+        tally = Tally(tally.numbers[starts], np.add.reduceat(tally.counts, starts))
+    numbers, place = np.unique(np.concatenate((tally.numbers, new.numbers)), return_inverse=True)
+    return Tally(numbers, np.bincount(place, np.concatenate((tally.counts, new.counts))))
+
+
+def bin_edges(tally: Tally, n_bins: int) -> list[float]:
+    """Edges for about `n_bins` equally full bins. A value that fills a bin has it alone."""
+    numbers, counts = tally
+    if len(numbers) <= n_bins:
+        group = np.arange(len(numbers))
+    else:
+        heavy = counts >= counts.sum() / n_bins
+        light = np.where(heavy, 0, counts)
+        middle = (np.cumsum(light) - light / 2) / light.sum()  # each value's quantile
+        group = np.floor(middle * (n_bins - heavy.sum()))
+        group[heavy] = -1 - np.flatnonzero(heavy)
+    cuts = np.flatnonzero(np.diff(group))
+    return [_between(float(numbers[cut]), float(numbers[cut + 1])) for cut in cuts]
+
+
+def centre_and_scale(tally: Tally) -> tuple[float, float]:
+    """The mean and standard deviation, with the tails pulled in so that outliers don't rule."""
+    numbers, counts = tally
+    if len(numbers) < 2:
+        return (float(numbers[0]) if len(numbers) else 0.0), 1.0
+    shares = counts / counts.sum()
+    low, high = numbers[np.searchsorted(np.cumsum(shares), (TRIMMED_SHARE, 1 - TRIMMED_SHARE))]
+    if low < high:  # otherwise the tails are all that varies
+        numbers = np.clip(numbers, low, high)
+    unit = float(np.abs(numbers).max())  # in this unit no square can overflow
+    mean = float(np.clip(np.sum(shares * (numbers / unit)), -1, 1))
+    deviation = min(float(np.sqrt(np.sum(shares * (numbers / unit - mean) ** 2))), 1.0)
+    return mean * unit, deviation * unit or 1.0
+
+
+def _between(low: float, high: float) -> float:
+    """A short decimal well inside the gap: it reads well, and float32 rounding won't cross it."""
+    middle, gap = low / 2 + high / 2, high / 2 - low / 2
+    for digits in range(1, 18):
+        edge = float(f"{middle:.{digits}g}")
+        if low < edge <= high and abs(edge - middle) <= gap / 2:
+            return edge
+    return high
+
 
 SCALED_LIMIT = 10.0  # standard deviations; a wilder value is read as this
 _NEGLIGIBLE = 1e-30  # a scaled value below this is no entry, and might be 0 in float32
@@ -20,18 +87,18 @@ _NEGLIGIBLE = 1e-30  # a scaled value below this is no entry, and might be 0 in 
 class _Numeric(Column):
     def __init__(self, name: str, separator: str) -> None:
         super().__init__(name, separator)
-        self.seen: binning.Tally | None = binning.EMPTY  # None once settled
+        self.seen: Tally | None = EMPTY  # None once settled
 
     def read(self, cells: Cells) -> Any:
         return cells.numbers()
 
     def count(self, reading: Any) -> None:
         if self.seen is not None:
-            self.seen = binning.added(self.seen, reading)
+            self.seen = added(self.seen, reading)
 
-    def _take_tally(self) -> binning.Tally:
+    def _take_tally(self) -> Tally:
         tally, self.seen = self.seen, None
-        return tally or binning.EMPTY
+        return tally or EMPTY
 
 
 class Binned(_Numeric):
@@ -41,7 +108,7 @@ class Binned(_Numeric):
     edges: list[float]
 
     def settle(self, settings: Settings) -> None:
-        self.edges = binning.edges(self._take_tally(), settings.n_bins)
+        self.edges = bin_edges(self._take_tally(), settings.n_bins)
 
     def width(self) -> int:
         return 2 + len(self.edges)
@@ -72,7 +139,7 @@ class Scaled(_Numeric):
     scale: float
 
     def settle(self, settings: Settings) -> None:
-        self.centre, self.scale = binning.centre_and_scale(self._take_tally())
+        self.centre, self.scale = centre_and_scale(self._take_tally())
 
     def names(self) -> Iterator[tuple[int, str]]:
         yield from super().names()
@@ -109,7 +176,7 @@ class Vector(Column):
     def __init__(self, name: str, separator: str) -> None:
         super().__init__(name, separator)
         self.size: int | None = None  # the first vector sets it
-        self.seen: list[binning.Tally] | None = []  # one for each place; None once settled
+        self.seen: list[Tally] | None = []  # one for each place; None once settled
 
     def read(self, cells: Cells) -> Any:
         return cells.vectors(self.separator, self.size)
@@ -117,11 +184,11 @@ class Vector(Column):
     def count(self, reading: Any) -> None:
         if self.seen is not None and reading.shape[1]:
             self.size = reading.shape[1]
-            tallies = self.seen or [binning.EMPTY] * reading.shape[1]
-            self.seen = list(map(binning.added, tallies, reading.T))
+            tallies = self.seen or [EMPTY] * reading.shape[1]
+            self.seen = list(map(added, tallies, reading.T))
 
     def settle(self, settings: Settings) -> None:
-        measured = [binning.centre_and_scale(tally) for tally in self.seen or ()]
+        measured = [centre_and_scale(tally) for tally in self.seen or ()]
         self.centres, self.scales = np.reshape(measured, (-1, 2)).T
         self.size, self.seen = len(measured), None
 

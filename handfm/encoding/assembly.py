@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from handfm.data.rows import Array
-from handfm.encoding.column import Column, Entries, runs
+from handfm.data.rows import Array, spans
+from handfm.encoding.column import Column, Entries
 from handfm.encoding.frames import CellError
 
 Arrays = tuple[Array, Array, Array, Array]  # indptr, features, values, fields
@@ -32,7 +32,7 @@ def from_entries(columns: list[Entries], n_rows: int) -> Arrays:
     values = np.empty(indptr[-1], np.float32)
     free = indptr[:-1].copy()  # (rows,) where each row's next entry goes
     for field, column in enumerate(columns):
-        places = free if column.lengths is None else runs(free, column.lengths)
+        places = free if column.lengths is None else spans(free, column.lengths)
         features[places], fields[places] = column.features, field
         values[places] = 1 if column.values is None else column.values
         free += 1 if column.lengths is None else column.lengths

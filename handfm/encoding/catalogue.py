@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from handfm.data.interactions import Interactions
-from handfm.data.log import Blocks, Log, make_log
+from handfm.data.log import Blocks, Interactions, Log, make_log
 from handfm.data.messages import in_argument, setting, warn
 from handfm.data.rows import Array
 from handfm.encoding import entities, frames

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.rows import Array
+from handfm.data.rows import Array, spans
 from handfm.encoding import lists, values
 from handfm.encoding.cells import Cells
-from handfm.encoding.column import Column, Entries, Settings, runs
+from handfm.encoding.column import Column, Entries, Settings
 
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # strftime's follow the locale
 
@@ -186,7 +186,7 @@ class Tags(Categorical):
         pairs = np.array(list(chain.from_iterable(encoded)), np.float64).reshape(-1, 2)
         sizes = np.fromiter(map(len, encoded), np.int64)
         lengths = sizes[cells.codes]
-        chosen = runs((np.cumsum(sizes) - sizes)[cells.codes], lengths)
+        chosen = spans((np.cumsum(sizes) - sizes)[cells.codes], lengths)
         return Entries(pairs[chosen, 0].astype(np.int32), pairs[chosen, 1], lengths)
 
     def encode_one(self, value: Any) -> list[tuple[int, float]]:

@@ -10,8 +10,6 @@ written twice: `encode` for a whole column, and `encode_one` for a cell, in plai
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from handfm.data.rows import Array
 from handfm.encoding.cells import Cells
 
@@ -67,8 +65,3 @@ class Column:
 
     def encode_one(self, value: Any) -> list[tuple[int, float]]:
         raise NotImplementedError
-
-
-def runs(starts: Array, lengths: Array) -> Array:
-    """start, start + 1, ... for each start and length, end to end."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())

@@ -21,7 +21,7 @@ from handfm.encoding.values import printable
 FEW_ROWS = 16  # up to here, plain Python is quicker than setting up arrays
 FITTED_ATTRIBUTES = {"kinds_", "n_features_", "n_features_in_", "feature_names_in_", "_reasons"}
 FITTED_ATTRIBUTES |= {"_min_count", "_checksum", "_columns", "_shares_columns", "_names"}
-FITTED_ATTRIBUTES |= {"_field_names", "_field_columns", "_fields"}
+FITTED_ATTRIBUTES |= {"_field_names", "_fields"}
 
 
 class Encoder(Configurable):
@@ -215,10 +215,9 @@ class Encoder(Configurable):
         self._reasons = {name: choice.reason for name, choice in choices.items()}
         self._names = FeatureNames(columns, n_features)
         self._field_names = tuple(column.field_name for column in columns)
-        self._field_columns = tuple(column.name for column in columns)  # a timestamp has three
-        self._fields: dict[str, list[int]] = {}  # the other way: from a column to its fields
-        for field, name in enumerate(self._field_columns):
-            self._fields.setdefault(name, []).append(field)
+        self._fields: dict[str, list[int]] = {}  # of each column. A timestamp has three
+        for field, column in enumerate(columns):
+            self._fields.setdefault(column.name, []).append(field)
         self.n_features_, self.n_features_in_ = n_features, len(choices)
         self.feature_names_in_ = np.array(list(choices), object)
         self.kinds_ = {name: choice.kind for name, choice in choices.items()}

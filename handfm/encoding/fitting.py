@@ -1,19 +1,44 @@
 """An `Encoder`'s first fit: choose the kinds, count the cells, then number the features."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from numbers import Integral
 from typing import Any
 
-from handfm.data.messages import either, setting
+from handfm.data.configurable import Check, either_of, one_of, require_valid, whole
+from handfm.data.messages import setting
 from handfm.data.rows import MAX_INDEX
 from handfm.encoding import frames, guards, kinds
-from handfm.encoding.categories import Categorical, Hashed
+from handfm.encoding.amounts import Binned, Scaled, Vector
+from handfm.encoding.categories import Categorical, Hashed, Tags, TimePart
 from handfm.encoding.cells import Cells, as_list, cells_of
 from handfm.encoding.column import Column, Settings
-from handfm.encoding.columns import KINDS, fields_of
+from handfm.encoding.kinds import Choice
+
+KINDS: dict[str, type[Column]] = {
+    column.kind: column for column in (Categorical, Scaled, Binned, Tags, Hashed, TimePart, Vector)
+}
+
+
+def fields_of(name: str, choice: Choice) -> list[Column]:
+    """An unfitted `Column` for each field that a table's column makes."""
+    if choice.kind == "drop":
+        return []
+    if choice.kind == "timestamp":
+        return [TimePart(name, choice.separator, part) for part in TimePart.PARTS]
+    column = KINDS[choice.kind](name, choice.separator)
+    column.among = choice.among
+    if isinstance(column, Categorical):
+        column.only_numbers = choice.only_numbers
+    return [column]
+
 
 STREAM_SAMPLE = 50_000  # a stream's kinds are chosen from at least this many rows
 MAX_BINS = 2**16
+_CHECKS: dict[str, Check] = {
+    "min_count": either_of(one_of("auto"), whole(1)),
+    "n_bins": either_of(one_of("auto"), whole(2, MAX_BINS)),
+    "hash_size": whole(1, Hashed.MAX_SIZE),
+    "separator": ("text such as '|'", lambda v: isinstance(v, str) and v != ""),
+}
 
 
 def fit(encoder: Any, table: Any, later: Iterable[Any] = ()) -> dict[str, Cells]:
@@ -50,23 +75,7 @@ def check_settings(encoder: Any) -> None:
                 f"The column {name!r} can't have the kind {kind!r}. "
                 f"The kinds are: {', '.join(KINDS)}, drop."
             )
-    limits = {
-        "min_count": (1, 2**62),
-        "n_bins": (2, MAX_BINS),
-        "hash_size": (1, Hashed.MAX_SIZE),
-    }
-    for name, (low, high) in limits.items():
-        value, may_be_auto = getattr(encoder, name), name != "hash_size"
-        is_whole = isinstance(value, Integral) and not isinstance(value, bool)
-        if not (low <= int(value) <= high if is_whole else may_be_auto and value == "auto"):
-            auto = '"auto" or ' if may_be_auto else ""
-            bounds = f"from {low}" + ("" if name == "min_count" else f" to {high:,}")
-            raise ValueError(
-                f"{setting(name)} must be {auto}a whole number {bounds}, got {value!r}."
-            )
-    if not (isinstance(encoder.separator, str) and encoder.separator):
-        name = either("separator", "--tag-separator")
-        raise ValueError(f"{name} must be text such as '|', got {encoder.separator!r}.")
+    require_valid(vars(encoder), _CHECKS)
 
 
 def _count(columns: list[Column], cells: Mapping[str, Cells]) -> int:

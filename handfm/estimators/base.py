@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from handfm import storage, training
+from handfm import storage
 from handfm.data.configurable import Configurable, not_fitted
 from handfm.io.opening import FilePath
 from handfm.solvers.base import Solver
-from handfm.training import FittedState, Record
+from handfm.training import FittedState, Record, Training
 
 Callback = Callable[[Any, Record], Any]
 
@@ -105,29 +105,25 @@ class Base(Configurable):
         """Run the training loop, and take the state that it builds in one assignment."""
         overrides.setdefault("random_state", self._seed(previous))
         hyperparameters = self._hyperparameters(**overrides)
-        started: list[FittedState] = []
 
-        def after_epoch(record: Record) -> bool:
-            if not callbacks:
-                return False
-            token = _in_callback.set((self, started[0]))
+        def after_epoch(state: FittedState, record: Record) -> bool:
+            token = _in_callback.set((self, state))
             try:
                 answers = [callback(self, dict(record)) for callback in callbacks]
             finally:
                 _in_callback.reset(token)
-            self._check()  # a callback may change a hyperparameter, such as the learning rate
-            vars(hyperparameters).update(vars(self._hyperparameters(**overrides)))
+            if callbacks:  # they may have changed a hyperparameter, such as the learning rate
+                self._check()
+                vars(hyperparameters).update(vars(self._hyperparameters(**overrides)))
             return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
+        training = Training(hyperparameters, solver, previous, after_epoch)
         try:
-            self._fitted = training.train(
-                *(schema, data, validation_set, solver, hyperparameters, previous),
-                on_start=started.append,
-                after_epoch=after_epoch,
-            )
-        except (KeyboardInterrupt, SystemExit):  # keep a model that has begun to learn
-            if started and (started[0].history or started[0].weights.steps):
-                self._fitted = started[0]
+            self._fitted = training.run(schema, data, validation_set)
+        except KeyboardInterrupt:  # keep a model that has begun to learn
+            state = getattr(training, "state", None)
+            if state and (state.history or state.weights.steps):
+                self._fitted = state
             raise
 
     def _seed(self, previous: FittedState | None) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from handfm.estimators.docstrings import CLASS_WEIGHT, FIELDS, LOSS, PARAMETERS
+from handfm.estimators.hyperparameters import CLASS_WEIGHT, FIELDS, LOSS, PARAMETERS
 from handfm.estimators.supervised import Estimator, Parameter
 from handfm.estimators.tasks import Classification, Regression
 from handfm.models.afm import AFM

@@ -15,8 +15,7 @@ from handfm.data.limits import require_memory
 from handfm.data.rows import Array, Rows
 from handfm.encoding.schema import Schema
 from handfm.encoding.values import printable
-from handfm.estimators.columns import Columns, with_fields
-from handfm.estimators.effects import Levels, Table, by_level
+from handfm.estimators.columns import Columns, Levels, Table, by_level, with_fields
 from handfm.reference import Batch, pad
 from handfm.solvers.weights import Weights
 from handfm.training import FittedState

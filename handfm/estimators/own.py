@@ -11,7 +11,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from handfm.estimators import tasks
-from handfm.estimators.docstrings import CLASS_WEIGHT, FIELDS, LOSS, PARAMETERS
+from handfm.estimators.hyperparameters import CLASS_WEIGHT, FIELDS, LOSS, PARAMETERS
 from handfm.estimators.supervised import Estimator
 from handfm.models.base import Model
 from handfm.models.own import SIGNATURES, OwnModel

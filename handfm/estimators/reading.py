@@ -3,24 +3,76 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from handfm.data.dataset import Dataset, StreamedDataset
+from handfm.data.dataset import ChunkFile, Dataset, StreamedDataset
 from handfm.data.examples import Examples
-from handfm.data.messages import in_argument
+from handfm.data.messages import in_argument, warn
 from handfm.data.rows import Array, Rows
-from handfm.encoding import frames, labels, targets
-from handfm.encoding.encoder import Encoder
-from handfm.encoding.labels import LabelCounts
+from handfm.encoding import frames, targets
+from handfm.encoding.encoder import Encoder, fit_chunks
 from handfm.encoding.schema import Schema
-from handfm.estimators.streaming import Stream
+from handfm.encoding.targets import LabelCounts
+from handfm.io.data_file import Chunk
 from handfm.losses import Loss
 from handfm.models.base import Model
+
+
+class Stream:
+    """The result of a first pass over some chunks. `fit` takes it as X, and makes a second pass.
+
+    `read()` yields the chunks. The first pass fits `encoder`, if one is given.
+    """
+
+    def __init__(self, read: Callable[[], Iterable[Chunk]], encoder: Encoder | None) -> None:
+        self.read, self.encoder = read, encoder
+        self.labels, self.n_rows, self.chunk_rows = LabelCounts(), 0, 0
+        self.sample: Any = None  # one chunk's X. If that is `Rows`, it is as wide as any chunk
+        tables = map(self._note, read())
+        if encoder is not None:
+            fit_chunks(encoder, tables)
+        for _ in tables:
+            pass
+
+    def _note(self, chunk: Chunk) -> Any:
+        X = chunk.X
+        n_rows = len(X) if isinstance(X, Rows) else frames.n_rows(X)
+        if chunk.y is not None:
+            with frames.rows_from(chunk.first_row):
+                y = targets.flat_target(chunk.y, n_rows)
+            self.labels.add(y)
+        if isinstance(X, Rows) and self.sample is not None:
+            names = ("n_features", "n_fields")
+            X = X._replace(**{n: max(getattr(X, n), getattr(self.sample, n)) for n in names})
+        self.sample, self.n_rows = X, self.n_rows + n_rows
+        self.chunk_rows = max(self.chunk_rows, n_rows)
+        return chunk.X
+
+    def encode(self, schema: Schema, make: Callable[..., Examples], file: IO[bytes]) -> ChunkFile:
+        """Write the encoded chunks to a temporary file. `make` encodes one of them."""
+
+        def encoded() -> Iterator[Examples]:
+            rises = falls = 0
+            last = np.empty(0)
+            for X, y, weight, first_row in self.read():
+                with frames.rows_from(first_row):
+                    examples = make(schema, X, y, weight)
+                steps, last = np.diff(np.concatenate((last, examples.y))), examples.y[-1:]
+                rises, falls = rises + int(np.sum(steps > 0)), falls + int(np.sum(steps < 0))
+                yield examples
+            n_chunks = -(-self.n_rows // self.chunk_rows)
+            if n_chunks > 1 and rises + falls and min(rises, falls) <= n_chunks // 4:
+                warn(
+                    "The file looks sorted by its target. --stream shuffles only within a chunk, "
+                    "so the model will be biased towards the last rows. Shuffle the lines first."
+                )
+
+        return ChunkFile.write(file, encoded())
 
 
 @dataclass
@@ -41,24 +93,25 @@ class Reader:
         self, empty: Schema, X: Any, y: Any, classes: Any, more_to_come: bool
     ) -> tuple[Schema, Rows]:
         """Learn the features and the classes of a first training set, and return X as rows."""
-        X, encoder = (X.sample, X.encoder) if (stream := _stream(X)) else (X, self.encoder)
-        schema, rows = empty.learn(X, encoder, self.fields, self.model.has_kernel, more_to_come)
+        first, encoder = (X.sample, X.encoder) if isinstance(X, Stream) else (X, self.encoder)
+        schema, rows = empty.learn(first, encoder, self.fields, self.model.has_kernel, more_to_come)
         if not self.loss.is_binary:
             return schema, rows
         if classes is not None:
             found = LabelCounts(targets.flat_target(classes, len(classes))).classes()
+        elif isinstance(X, Stream):
+            found = X.labels.classes()
         else:
-            counts = stream.labels if stream else LabelCounts(targets.flat_target(y, len(rows)))
-            found = counts.classes(more_to_come)
+            found = LabelCounts(targets.flat_target(y, len(rows))).classes(more_to_come)
         return replace(schema, classes=found), rows
 
     def extended_schema(self, schema: Schema, X: Any) -> tuple[Schema, Rows]:
         """Make room for the features that are new in X, and return X as rows."""
         grows = self.encoder is None or not self.encoder.__sklearn_is_fitted__()
         pieces: Any = [(X, 0)]
-        if stream := _stream(X):  # only a vocabulary can learn more from every chunk than from one
-            chunks = ((chunk.X, chunk.first_row) for chunk in stream.read())
-            pieces = chunks if schema.encoder or schema.numbering else [(stream.sample, 0)]
+        if isinstance(X, Stream):  # only a vocabulary can learn more from every chunk than from one
+            chunks = ((chunk.X, chunk.first_row) for chunk in X.read())
+            pieces = chunks if schema.encoder or schema.numbering else [(X.sample, 0)]
         for piece, first_row in pieces:
             with frames.rows_from(first_row):
                 schema, rows = schema.extend(piece, self.owner, self.fields, grows, self.undo)
@@ -69,12 +122,10 @@ class Reader:
     ) -> tuple[Dataset, Dataset | None]:
         """Return the training data and any validation set. `rows` is X, if it is encoded."""
         about: dict[str, Any] = {"shape": schema.shape, "has_classes": schema.classes is not None}
-        if stream := _stream(X):
+        if isinstance(X, Stream):
             file = self.files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            about |= {"n_rows": stream.n_rows, "chunk_rows": stream.chunk_rows}
-            data: Dataset = StreamedDataset(
-                chunks=stream.encode(schema, self._examples, file), **about
-            )
+            about |= {"n_rows": X.n_rows, "chunk_rows": X.chunk_rows}
+            data: Dataset = StreamedDataset(chunks=X.encode(schema, self._examples, file), **about)
         else:
             data = Dataset(chunks=[self._examples(schema, X, y, weight, rows)], **about)
         if self.linear_only is not None:
@@ -101,10 +152,6 @@ class Reader:
         if self.class_weight is None or classes is None:
             return np.ones(2)
         if isinstance(self.class_weight, Mapping):
-            return labels.class_weights(self.class_weight, classes)
+            return targets.class_weights(self.class_weight, classes)
         totals = sum((np.bincount(y > 0, weight, 2) for _, y, weight in data), np.zeros(2))
         return totals.sum() / (2 * np.where(totals > 0, totals, 1))  # "balanced"
-
-
-def _stream(X: Any) -> Stream | None:
-    return X if isinstance(X, Stream) else None

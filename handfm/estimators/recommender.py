@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from handfm.data.configurable import require_valid
 from handfm.data.limits import require_memory
 from handfm.data.log import Log
 from handfm.data.messages import either, setting
 from handfm.data.rows import Array
 from handfm.encoding.catalogue import Catalogue, require_table
 from handfm.encoding.encoder import Encoder
-from handfm.estimators import checks, recommending
+from handfm.estimators import recommending
 from handfm.estimators.base import Base, Callback, checked_callbacks
+from handfm.estimators.hyperparameters import CHECKS, RECOMMENDER_CHECKS
 from handfm.estimators.recommending import State
 from handfm.solvers.hyperparameters import RankingHyperparameters
 from handfm.solvers.ranking.solver import Ranking
@@ -222,8 +224,8 @@ class FMRecommender(Base, RankingHyperparameters):
         return recommending.item_vectors(self._ready()).copy()
 
     def _check(self) -> None:
-        checks.check_values(vars(self), checks.RECOMMENDER_CHECKS)
+        require_valid(vars(self), RECOMMENDER_CHECKS)
 
     def _ready(self) -> State:
-        checks.check_values({"backend": self.backend})
+        require_valid({"backend": self.backend}, CHECKS)
         return self._fitted

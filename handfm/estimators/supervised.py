@@ -12,17 +12,17 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from handfm.data.configurable import require_valid
 from handfm.data.dataset import Dataset
 from handfm.data.messages import either, in_argument, setting, warn
 from handfm.data.rows import Array, Rows
-from handfm.encoding import labels
+from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.schema import Schema
-from handfm.estimators import checks
 from handfm.estimators.base import Base, Callback, checked_callbacks
 from handfm.estimators.explaining import Explanation, explain
-from handfm.estimators.reading import Reader
-from handfm.estimators.streaming import Stream
+from handfm.estimators.hyperparameters import CHECKS, check_metric
+from handfm.estimators.reading import Reader, Stream
 from handfm.losses import Loss
 from handfm.models.base import Model
 from handfm.solvers import draws, scoring
@@ -193,9 +193,9 @@ class Estimator(Base, Hyperparameters):
         return SOLVERS[self.solver]
 
     def _check(self) -> None:
-        checks.check_values(vars(self))
+        require_valid(vars(self), CHECKS)
         model, loss, solver = self._model(), self._loss(), self._solver()
-        checks.check_metric(self.metric, loss.metrics)
+        check_metric(self.metric, loss.metrics)
         solver.check(self._hyperparameters(), model, loss)
         for name in solver.refuses:
             value, default = getattr(self, name, None), getattr(type(self), name, None)
@@ -250,11 +250,15 @@ class Estimator(Base, Hyperparameters):
                 with in_argument("eval_set"):
                     schema, rows = reader.extended_schema(schema, eval_set[0])[0], None
             data, validation_set = reader.datasets(schema, X, rows, y, weight, eval_set)
-            self._check_validation_set(validation_set)
+            for _, y_valid, _ in validation_set or ():
+                if len(y_valid) == 0 or (self.metric == "auc" and np.ptp(y_valid) == 0):
+                    raise ValueError("eval_set needs rows, and for metric='auc', both classes.")
             data.feature_fields = schema.feature_fields() if solver.samples else None
             if previous is not None:
                 _back_up(previous, data, files, undo)
-            self._describe(schema, is_new=previous is None or not is_partial)
+            if self.verbose and (previous is None or not is_partial):
+                report(True, f"{type(self).__name__}. {targets.describe(schema.classes)}")
+                report(schema.encoder, schema.encoder.summary() if schema.encoder else "")
             make_solver = partial(solver, model=model, loss=loss)
             try:
                 self._train(
@@ -280,17 +284,6 @@ class Estimator(Base, Hyperparameters):
                 f"{' and '.join(map(setting, changed))} can't change while a model's training "
                 f"continues. Go back to what it was, or start again {afresh}."
             )
-
-    def _check_validation_set(self, validation_set: Dataset | None) -> None:
-        for _, y, _ in validation_set or ():
-            if len(y) == 0 or (self.metric == "auc" and np.ptp(y) == 0):
-                raise ValueError("eval_set needs rows, and for metric='auc', rows of both classes.")
-
-    def _describe(self, schema: Schema, is_new: bool) -> None:
-        """With `verbose`, say how the input was read."""
-        if self.verbose and is_new:
-            report(True, f"{type(self).__name__}. {labels.describe(schema.classes)}")
-            report(schema.encoder, schema.encoder.summary() if schema.encoder else "")
 
     def _rows(self, X: Any) -> Rows:
         return self._fitted.schema.rows(X, type(self).__name__)

@@ -9,7 +9,7 @@ import numpy as np
 from handfm import metrics
 from handfm.data.rows import Array
 from handfm.encoding import targets
-from handfm.encoding.labels import LabelCounts
+from handfm.encoding.targets import LabelCounts
 from handfm.encoding.values import compact
 from handfm.estimators.supervised import Estimator, require_finite
 from handfm.losses import LOSSES, Loss

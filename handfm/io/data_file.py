@@ -17,12 +17,13 @@ from handfm.data.messages import option
 from handfm.data.rows import Array
 from handfm.encoding.cells import Cells
 from handfm.encoding.frames import CellError, match, take
+from handfm.encoding.targets import is_missing_label
 from handfm.io import sparse_text
 from handfm.io.delimited import Table, iter_table
 from handfm.io.opening import FilePath, Source, as_path, open_text
 from handfm.io.parquet import is_parquet, iter_parquet
 from handfm.io.sparse_lines import NO_LABEL, tokens_of
-from handfm.io.targets import is_missing, targets, weights
+from handfm.io.targets import targets, weights
 
 FORMATS = ("table", "libsvm", "libffm")
 CHUNK_ROWS = 50_000
@@ -256,7 +257,7 @@ class DataFile:
         if not self.skip_unlabelled or self.target is None:
             return table
         cells = self._cells(table, self.target)
-        kept = ~np.array(cells.read(is_missing))[cells.codes]
+        kept = ~np.array(cells.read(is_missing_label))[cells.codes]
         if kept.all():
             return table
         labelled = Table(take(table, kept))

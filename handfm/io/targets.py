@@ -9,6 +9,7 @@ from handfm.data.messages import option
 from handfm.data.rows import Array
 from handfm.encoding import values
 from handfm.encoding.cells import Cells
+from handfm.encoding.targets import is_missing_label
 
 
 def targets(cells: Cells, earlier: Array | None) -> Array:
@@ -25,12 +26,8 @@ def targets(cells: Cells, earlier: Array | None) -> Array:
     return values.compact(labels)[cells.codes]
 
 
-def is_missing(cell: Any) -> bool:
-    return values.category(cell) in (None, "?")
-
-
 def _label(cell: Any) -> str:
-    if is_missing(cell):
+    if is_missing_label(cell):
         raise ValueError(
             f"the target is missing. Fill it in, or give {option('skip_unlabelled', True)}."
         )

@@ -20,7 +20,7 @@ import numpy as np
 from handfm.data.layout import aligned_zeros, as_lines
 from handfm.data.rows import Array, Rows
 from handfm.kernels.batch import Csr, row_at
-from handfm.kernels.jit import compiled, entry_point, inlined
+from handfm.kernels.jit import EntryPoints, compiled, inlined
 from handfm.kernels.primitives import Vectors, prefetch, sqrt, total, width, zero
 from handfm.kernels.subnormals import FlushToZero
 
@@ -71,7 +71,7 @@ class Sweeper:
 
     def __init__(self, params: dict[str, Array], rows: Rows) -> None:
         self._params = params
-        self._compiled: dict[Any, Any] = {}
+        self._run = EntryPoints()
         matrix, V = rows.tocsr().tocsc(), params["V"]
         V = V if V.ndim == 3 else V[:, None]
         i, counts = matrix.indices, np.diff(matrix.indptr)
@@ -115,11 +115,9 @@ class Sweeper:
         self._call(sweep, self._feature_ranges, args)
 
     def _call(self, kernel: Any, ranges: list[tuple[int, int]], args: tuple[Any, ...]) -> None:
-        if kernel not in self._compiled:  # the types never change, and inferring them is slow
-            self._compiled[kernel] = entry_point(kernel, ((0, 0), *args))
         with FlushToZero():
             for index_range in ranges:
-                self._compiled[kernel](index_range, *args)
+                self._run(kernel, index_range, *args)
 
 
 def _other_entries(rows: Rows, matrix: Any) -> tuple[Array, Array]:

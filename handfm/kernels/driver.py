@@ -12,7 +12,7 @@ from handfm.data.examples import Examples
 from handfm.data.rows import Array, Rows
 from handfm.kernels import losses, optimizers
 from handfm.kernels.batch import Csr, Samples
-from handfm.kernels.jit import entry_point
+from handfm.kernels.jit import EntryPoints
 from handfm.kernels.optimizers import Block, Optimizer
 from handfm.kernels.primitives import Vectors
 from handfm.kernels.subnormals import FlushToZero
@@ -29,7 +29,7 @@ class Predictor:
         self._params = params
         self._views = self._kernel.arguments(lambda name, view: view(params[name]), paired)
         self._pool: list[Any] = []
-        self._predict: Any = None
+        self._run = EntryPoints()
 
     def __call__(self, rows: Rows, start: int, scores: Array, longest: int) -> None:
         """Fill `scores` with the scores of the rows that begin at index `start`."""
@@ -39,10 +39,8 @@ class Predictor:
         except IndexError:
             work = self._kernel.workspace(self._params, SHORT_ROW)
         args = _csr(rows, self._kernel, start), self._views, work, scores
-        if self._predict is None:  # the types never change, and inferring them is slow
-            self._predict = entry_point(self._kernel.predict, args)
         with FlushToZero():
-            self._predict(*args)
+            self._run(self._kernel.predict, *args)
         if is_short:
             self._pool.append(work)
 
@@ -62,7 +60,7 @@ class Trainer:
         threads: ThreadAssignment | None = None,
     ) -> None:
         self._kernel: Any = import_module(f"handfm.kernels.{model}")
-        self._train: Any = None
+        self._run = EntryPoints()
         self._V, self._threads = params["V"], threads
         self._optimizer, self._loss = optimizers.CODES[optimizer], losses.CODES[loss]
         self._rate = self._V.dtype.type(rule.learning_rate)
@@ -98,9 +96,8 @@ class Trainer:
             mask = ones if masks is None else masks[positions]
             samples = Samples(csr, y, weight, self._loss, order[positions], Vectors(mask))
             args = samples, self._blocks[thread], optimizer, self._work[thread]
-            self._train = self._train or entry_point(self._kernel.train, args)
             with FlushToZero():
-                return self._train(*args)
+                return self._run(self._kernel.train, *args)
 
         if threads is None:
             return train(0)

@@ -59,14 +59,18 @@ def compiled(function: Callable[..., Any]) -> Any:
     return kernel
 
 
-def entry_point(kernel: Any, args: tuple[Any, ...]) -> Callable[..., Any]:
-    """The machine code for these arguments' types. Calling it skips working them out again."""
-    types = tuple(map(numba.typeof, args))
-    kernel.compile(types)
-    if types not in kernel.overloads:  # two processes wrote to the cache at once, and mixed it up
-        kernel.recompile()
-        kernel.compile(types)
-    return kernel.overloads[types].entry_point
+class EntryPoints(dict[Any, Callable[..., Any]]):
+    """Calls kernels whose argument types never change, without inferring those types again."""
+
+    def __call__(self, kernel: Any, *args: Any) -> Any:
+        if kernel not in self:
+            types = tuple(map(numba.typeof, args))
+            kernel.compile(types)
+            if types not in kernel.overloads:  # two processes wrote to the cache at once
+                kernel.recompile()
+                kernel.compile(types)
+            self[kernel] = kernel.overloads[types].entry_point
+        return self[kernel](*args)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

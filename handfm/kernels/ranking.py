@@ -4,7 +4,6 @@ The reference builds each query explicitly, which costs O(n²) for a user with n
 history is summed once for each user, and the recent items are kept as a running sum.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from handfm.data.layout import aligned_zeros
 from handfm.data.log import DECAY, FORGOTTEN, Blocks, Step
 from handfm.data.rows import Array
-from handfm.kernels.jit import compiled, entry_point, inlined
+from handfm.kernels.jit import EntryPoints, compiled, inlined
 from handfm.kernels.primitives import Vectors, prefetch, sqrt, total, width, zero
 from handfm.kernels.subnormals import FlushToZero
 
@@ -79,7 +78,7 @@ class Trainer:
         self.work = Work(q, d_q, v, d_v, b, d_b, x, is_seen, offset)
         slot, feature = np.zeros((2, len(w) + 1), np.int32)
         self.gradient = Gradient(slot, feature, np.zeros(len(slot), w.dtype), vectors(len(slot)))
-        self._compiled: dict[Any, Callable[..., None]] = {}
+        self._run = EntryPoints()
 
     def step(self, step: Step, G: Array, learning_rate: float, l2: float) -> float:
         """Take one AdaGrad step, and return the summed loss before it."""
@@ -107,11 +106,6 @@ class Trainer:
         d_q *= step.mask
         self._run(backward, self.model, step, work, self.gradient)
         return float(np.log1p(others).sum())  # RANK.7
-
-    def _run(self, kernel: Any, *args: Any) -> None:
-        if kernel not in self._compiled:
-            self._compiled[kernel] = entry_point(kernel, args)
-        self._compiled[kernel](*args)
 
 
 @inlined

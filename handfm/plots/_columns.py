@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.estimators.effects import Levels, Table
+from handfm.estimators.columns import Levels, Table
 from handfm.estimators.explaining import Explanation, checked_count
 from handfm.plots._drawing import (
     GREY,

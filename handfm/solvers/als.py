@@ -33,7 +33,7 @@ class Als(Sgd):
     def sweeps(self) -> Sweeps:
         return Sweeps(self.weights, self.training_set, self.hyperparameters.backend)
 
-    def finishing(self) -> Stages:
+    def end_of_refit(self) -> Stages:
         """A sweep uses all the rows at once, so it leaves no noise to remove."""
         yield from ()
 

@@ -11,7 +11,8 @@ from handfm.reference.batch import Arrays
 from handfm.solvers.progress import Progress
 
 Figures = dict[str, float]  # such as {"train_log_loss": 0.41}
-Stages = Generator[tuple[str, "Solver", int], None, None]  # each one's name, solver and epochs
+# Each stage is a name, a solver and a number of epochs. The loop runs it when it is yielded.
+Stages = Generator[tuple[str, "Solver", int], None, None]
 
 
 class DivergenceError(FloatingPointError, ValueError):
@@ -34,6 +35,7 @@ class Solver(ABC):
     A solver knows nothing of early stopping, of callbacks, or of the estimator that it serves.
     """
 
+    validation_set: Any  # or None
     weights: Any  # a `BaseWeights`, which `initialize` sets
 
     @property
@@ -59,27 +61,18 @@ class Solver(ABC):
         """Return the metrics on the validation set, and the error that should be minimized."""
 
     @abstractmethod
-    def for_refit(self, all_rows: Any, best_epoch: int) -> tuple[Solver, int]:
-        """Initialize the same weights again, and return a solver for all rows and its epochs."""
+    def refit(self, all_rows: Any, best_epoch: int) -> Stages:
+        """Initialize the same weights again, and yield the stages that train them on all rows."""
 
-    # The steps below are optional. Where one yields a stage, the loop runs that stage's epochs
-    # before the step goes on.
+    # The steps below are optional.
 
     def pretraining(self) -> Stages:
         """Yield any stage that newly initialized weights need before their first epoch."""
-        yield from ()
-
-    def finishing(self) -> Stages:
-        """Yield any stage that follows the last epoch of a refit."""
         yield from ()
 
     def linear_baseline(self) -> Solver | None:
         """Return an initialized solver for a model with no interactions, if one should be tried."""
         return None
 
-    def adopt(self, baseline: Solver) -> None:
-        """Replace the weights by those of the linear baseline."""
-        raise NotImplementedError
-
-    def close(self) -> None:  # noqa: B027
-        """Free whatever only a running fit needs."""
+    def finish(self, chosen: Solver) -> None:  # noqa: B027
+        """End the fit. `chosen` is this solver or, if that was better, its linear baseline."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -184,26 +183,24 @@ class Sgd(SupervisedSolver):
         Dropping V from a trained model would not do. Its interactions have taken over part of
         w's work, and they overfit long before the w of rare features has been learnt.
         """
-        weights, hyperparameters = self.weights, self.hyperparameters
+        weights, given = self.weights, self.hyperparameters
         has_interactions = weights.paired[weights.counts > 0].any()
-        if not (hyperparameters.l2_factors == "auto" and hyperparameters.fit_linear):
-            return None
-        if not has_interactions:
+        if not (has_interactions and given.l2_factors == "auto" and given.fit_linear):
             return None
         baseline = replace(self, model=Linear(n_factors=1))
         baseline.initialize(None)
         return baseline
 
-    def adopt(self, baseline: Solver) -> None:
-        self.weights.replace_by_linear(baseline.weights)
+    def finish(self, chosen: Solver) -> None:
+        if chosen is not self:
+            self.weights.replace_by_linear(chosen.weights)
 
-    def finishing(self) -> Stages:
+    def end_of_refit(self) -> Stages:
         """Remove the noise of the last steps, which bias the model towards the last rows."""
         if self.hyperparameters.learning_rate == "auto":
-            slower = copy(self)
-            slower.rate_multiplier = defaults.DECAY
-            yield "decay", slower, 1
-            self.weights.epochs -= 1
+            self.rate_multiplier = defaults.DECAY
+            yield "decay", self, 1
+            self.weights.epochs -= 1  # a warm start counts on from the best epoch
         if self.hyperparameters.fit_intercept:
             self.calibrate_intercept()
 

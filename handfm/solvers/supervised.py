@@ -15,7 +15,7 @@ from handfm.data.rows import Array, Rows
 from handfm.losses import HIGHER_IS_BETTER, Loss
 from handfm.models.base import Model
 from handfm.solvers import scoring
-from handfm.solvers.base import DivergenceError, Figures, Solver
+from handfm.solvers.base import DivergenceError, Figures, Solver, Stages
 from handfm.solvers.hyperparameters import Hyperparameters
 from handfm.solvers.weights import STATE_ARRAYS, Weights, require_room
 
@@ -79,12 +79,17 @@ class SupervisedSolver(Solver):
         self.weights.seed = seed
         self.initialize_params(self._count_rows(), earlier)
 
-    def for_refit(self, all_rows: Dataset, best_epoch: int) -> tuple[Solver, int]:
+    def refit(self, all_rows: Dataset, best_epoch: int) -> Stages:
         solver = replace(self, training_set=all_rows, validation_set=None)
         solver.weights = self.weights
         solver.weights.reset()
         solver.initialize_params(solver._count_rows(), None)
-        return solver, best_epoch
+        yield from solver.pretraining()
+        yield "refit", solver, best_epoch
+        yield from solver.end_of_refit()
+
+    def end_of_refit(self) -> Stages:
+        yield from ()
 
     def validate(self) -> tuple[Figures, float]:
         assert self.validation_set is not None

@@ -1,24 +1,26 @@
-"""An `Encoder` as plain data for JSON or for a pickle, and back.
+"""An `Encoder` as plain data, for a model's file, a pickle or a vocabulary file, and back.
 
 The kernels trust the feature numbers that an encoder gives, so `read` checks them all.
 """
 
+import json
 import math
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.rows import MAX_INDEX
+from handfm.data.rows import MAX_INDEX, Array
 from handfm.encoding.amounts import Binned, Scaled, Vector
 from handfm.encoding.categories import Categorical, Hashed, TimePart
 from handfm.encoding.column import Column
-from handfm.encoding.columns import KINDS, fields_of
 from handfm.encoding.encoder import FITTED_ATTRIBUTES, Encoder
-from handfm.encoding.fitting import check_settings
+from handfm.encoding.fitting import KINDS, check_settings, fields_of
 from handfm.encoding.kinds import Choice
 from handfm.encoding.values import MISSING
+from handfm.io.opening import FilePath, atomic_write
 from handfm.storage import migrations
+from handfm.storage.archive import VERSION
 
 
 def write(encoder: Encoder) -> dict[str, Any]:
@@ -185,3 +187,45 @@ def _pairs(state: Any, keys: str, values: str) -> dict[str, int]:
 def _require(holds: bool, otherwise: str) -> None:
     if not holds:
         raise ValueError(otherwise)
+
+
+VOCABULARY_FORMAT = "handfm vocabulary"
+
+
+class Vocabulary(NamedTuple):
+    """All that `handfm convert` needs to number the features of several tables alike."""
+
+    encoder: Encoder
+    target: str | None
+    classes: Array | None
+
+
+def write_vocabulary(path: FilePath, vocabulary: Vocabulary) -> None:
+    encoder, target, classes = vocabulary
+    saved = {
+        "format": VOCABULARY_FORMAT,
+        "version": VERSION,
+        "target": target,
+        "classes": None if classes is None else classes.tolist(),
+        "encoder": write(encoder),
+    }
+    with atomic_write(path) as file:
+        file.write(json.dumps(saved).encode())
+
+
+def read_vocabulary(path: FilePath) -> Vocabulary:
+    try:
+        with open(path, "rb") as file:
+            saved = json.load(file)
+        if saved["format"] != VOCABULARY_FORMAT or saved["version"] > VERSION:
+            raise ValueError("it has another format, or a newer version")
+        encoder, target = read(saved["encoder"]), saved["target"]
+        if not encoder.__sklearn_is_fitted__():
+            raise ValueError("it has no columns")
+        classes = None if saved["classes"] is None else np.array(saved["classes"]).reshape(2)
+        return Vocabulary(encoder, None if target is None else str(target), classes)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise ValueError(
+            f"{path} can't be read as a vocabulary ({error}). Give a file that --save-vocabulary "
+            "wrote, or a model that was trained on a table."
+        ) from None

@@ -5,11 +5,13 @@ A migration rewrites what was stored into the current format, which is then read
 
 import io
 import sys
-from types import SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 from handfm.data.statistics import Scales
-from handfm.encoding import amounts, assembly, categories, columns, encoder
+from handfm.encoding.assembly import FeatureNames
+from handfm.encoding.encoder import Encoder
+from handfm.encoding.fitting import KINDS
 from handfm.encoding.values import number_or_word
 from handfm.storage import archive
 from handfm.storage.archive import Archive, Header
@@ -68,27 +70,29 @@ class _Attributes:
     """Takes the place of a class that has changed, and only holds what was pickled."""
 
 
-# Pickle imports `handfm` before it looks for a module in it, so these names are there in time.
-_OLD_MODULES: dict[str, Any] = {
-    "handfm.data.assembly": assembly,
-    "handfm.data.columns": columns,
-    "handfm.data.encoder": encoder,
-    "handfm.data.tables.amounts": amounts,
-    "handfm.data.tables.categories": categories,
-    "handfm.estimators.models": sys.modules["handfm"],
-    "handfm.estimators.schema": SimpleNamespace(Schema=_Attributes),
-    "handfm.estimators.training": SimpleNamespace(Run=_Attributes),
-    "handfm.estimators.weights": SimpleNamespace(Weights=_Attributes, Scales=Scales),
+_COLUMNS = {column.__name__: column for column in KINDS.values()}
+_OLD_MODULES: dict[str, dict[str, Any]] = {
+    "handfm.data.assembly": {"FeatureNames": FeatureNames},
+    "handfm.data.columns": _COLUMNS,
+    "handfm.data.encoder": {"Encoder": Encoder},
+    "handfm.data.tables.amounts": _COLUMNS,
+    "handfm.data.tables.categories": _COLUMNS,
+    "handfm.estimators.schema": {"Schema": _Attributes},
+    "handfm.estimators.training": {"Run": _Attributes},
+    "handfm.estimators.weights": {"Weights": _Attributes, "Scales": Scales},
 }
-sys.modules.update(_OLD_MODULES)
+# Pickle imports `handfm` before it looks for a module in it, so these names are there in time.
+sys.modules["handfm.estimators.models"] = sys.modules["handfm"]
+for _name, _classes in _OLD_MODULES.items():
+    vars(sys.modules.setdefault(_name, ModuleType(_name))).update(_classes)
 
 
 def upgrade_encoder_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
     """Version 1 pickled an encoder's own attributes, with its columns as objects."""
     if "attributes" in attributes:
         return attributes
-    old: Any = encoder.Encoder()
-    vars(old).update(attributes)
+    old: Any = Encoder()
+    vars(old).update({name: v for name, v in attributes.items() if name != "_field_columns"})
     for column in attributes.get("_columns", ()):
         kept = {"categories": getattr(column, "features", ()), "rare": getattr(column, "rare", ())}
         state = upgrade_column(kept)

@@ -22,7 +22,7 @@ def names(encoder, cells):
 
 
 @each_way
-@pytest.mark.filterwarnings("ignore:.*capitals sort first")
+@pytest.mark.filterwarnings("ignore:.*capitals first")
 @pytest.mark.parametrize(
     ("no", "yes", "positive"),
     [
@@ -74,9 +74,15 @@ def test_a_missing_cell_is_the_same_in_a_file_and_in_a_dict(sh, cell):
         assert (f"city={cell}" in model.encoder_.get_feature_names_out()) == is_word
 
 
+def test_numbers_as_text_get_that_warning_too():
+    with pytest.warns(UserWarning, match="'9' is the positive class.*as numbers"):
+        FMClassifier(**SEEDED).fit(np.eye(4), ["9", "10"] * 2)
+
+
 def test_a_missing_label_or_id_is_refused_in_python_too():
-    with pytest.raises(ValueError, match="row 1.*label is missing"):
-        FMClassifier().fit(np.eye(3), ["yes", "NA", "yes"])
+    for label in ("NA", "?"):
+        with pytest.raises(ValueError, match="row 1.*label is missing"):
+            FMClassifier().fit(np.eye(3), ["yes", label, "yes"])
     with pytest.raises(ValueError, match="'user', row 1.*id is missing"):
         FMRecommender().fit({"user": ["ann", "NA"], "item": [1, 2]})
 

@@ -24,7 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from handfm.data.rows import Rows
-from handfm.encoding import binning, fitting, frames, values
+from handfm.encoding import amounts, fitting, frames, values
 from handfm.encoding.encoder import FEW_ROWS, Encoder, fit_chunks
 from handfm.encoding.frames import CellError
 from handfm.storage import encoders
@@ -322,13 +322,13 @@ def test_a_stream_gives_the_encoding_of_its_whole(monkeypatch):
 
 
 def test_a_long_streams_tally_stays_small_and_true(monkeypatch):
-    monkeypatch.setattr(binning, "TALLY_SIZE", 1000)
+    monkeypatch.setattr(amounts, "TALLY_SIZE", 1000)
     x = np.sort(np.random.default_rng(0).normal(size=50_000))
-    tally = binning.EMPTY
+    tally = amounts.EMPTY
     for chunk in np.split(x, 100):
-        tally = binning.added(tally, chunk)
+        tally = amounts.added(tally, chunk)
         assert len(tally.numbers) <= 1500
-    shares = np.searchsorted(x, binning.edges(tally, 10)) / len(x)
+    shares = np.searchsorted(x, amounts.bin_edges(tally, 10)) / len(x)
     np.testing.assert_allclose(shares, np.arange(1, 10) / 10, atol=0.01)
 
 

@@ -51,7 +51,7 @@ def test_a_bad_setting_is_named(name):
     ("arguments", "message"),
     [
         ({"X": [[1, np.nan], [1, 1]]}, "NaN.*row 0"),
-        ({"X": [[1, 1], [None, 1]]}, "row 1.*NaN"),
+        ({"X": [[1, 1], [None, 1]]}, "NaN.*row 1"),
         ({"X": [[1, 1], [1e300, 1]]}, "too large for float32"),
         ({"X": [[1, 1], [10**400, 1]]}, "X must hold numbers"),
         ({"X": [["a", "b"], ["c", "d"]]}, "as a table"),

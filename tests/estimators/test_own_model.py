@@ -101,6 +101,7 @@ def test_it_saves_pickles_and_continues(kind, like, source, tmp_path):
 def test_it_stops_early_calls_back_and_is_searched(kind, like):
     X, y = toys.matrix(like, 300)
     seen, model = [], kind(model=nfm, random_state=0, max_epochs=200, patience=1, batch_size=50)
+    model.set_params(learning_rate=0.5, l2_factors=0)  # so that it soon overfits
     model.fit(X, y, callbacks=[lambda _, record: seen.append(record)])
     assert seen == model.history_ and len(seen) == model.best_epoch_ + 1 < 200
     assert clone(model).model is nfm

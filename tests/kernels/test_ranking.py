@@ -8,9 +8,8 @@ import pytest
 from scipy.sparse import csr_array
 
 from handfm import metrics
-from handfm.data.interactions import Interactions
 from handfm.data.layout import aligned_copy
-from handfm.data.log import Blocks, Log, make_log, query_rows
+from handfm.data.log import Blocks, Interactions, Log, make_log, query_rows
 from handfm.kernels import ranking as kernel
 from handfm.kernels import top
 from handfm.reference import fm, ranking

@@ -64,7 +64,7 @@ def geweke(kind, monkeypatch, n_chains=250):
     monkeypatch.setattr(solver_module, "BIAS_STD", 0.5)
     monkeypatch.setattr(priors, "INTERACTION_SHARE", 20.0)
     solvers = []
-    monkeypatch.setattr(Gibbs, "close", lambda solver: solvers.append(solver))
+    monkeypatch.setattr(Gibbs, "finish", lambda solver, _: solvers.append(solver))
     j, f = [0, 2, 0, 1, 3, 1, 2], [0, 1, 0, 0, 1, 0, 1]
     X = handfm.Rows([0, 2, 5, 7], j, [1.0] * 7, f, n_fields=3)
     has_classes = kind is handfm.FMClassifier

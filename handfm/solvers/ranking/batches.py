@@ -5,8 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from handfm.data.interactions import Interactions
-from handfm.data.log import Step
+from handfm.data.log import Interactions, Step
 from handfm.data.rows import Array
 from handfm.solvers.hyperparameters import RankingHyperparameters
 

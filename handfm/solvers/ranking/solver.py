@@ -1,4 +1,4 @@
-"""One epoch of ranking: AdaGrad on the sampled softmax, followed by parameter averaging."""
+"""One epoch of ranking, which is AdaGrad on the sampled softmax, and its validation by NDCG."""
 
 from __future__ import annotations
 
@@ -6,22 +6,23 @@ import math
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from handfm.data.interactions import Interactions
+from handfm import metrics, reference
 from handfm.data.layout import aligned_copy, aligned_zeros
+from handfm.data.log import ENOUGH_USERS, MOST_USERS, Interactions, Log, query_rows
 from handfm.data.messages import setting
-from handfm.solvers.base import DivergenceError, Figures, Solver
+from handfm.data.rows import Array
+from handfm.solvers.base import DivergenceError, Figures, Solver, Stages
 from handfm.solvers.hyperparameters import RankingHyperparameters
 from handfm.solvers.progress import Progress
 from handfm.solvers.ranking import backends
 from handfm.solvers.ranking.batches import Batches
-from handfm.solvers.ranking.validation import Validation
 from handfm.solvers.ranking.weights import BLOCK, RankingWeights
 
-INIT_STD = 0.05
 ACCUMULATOR = 0.1  # AdaGrad's G starts here
 TIME_KEPT = 0.75  # the share of rows with each use of time, so that validation can try without it
 REFIT_LENGTH = 1.5  # the refit averages its second half, so it must go past the best epoch
@@ -53,12 +54,12 @@ class Ranking(Solver):
         else:
             self.weights.moving["V"] = aligned_copy(self.weights.moving["V"])
 
-    def for_refit(self, all_rows: Interactions, best_epoch: int) -> tuple[Solver, int]:
+    def refit(self, all_rows: Interactions, best_epoch: int) -> Stages:
         solver = Ranking(self.hyperparameters, all_rows, None, math.ceil(REFIT_LENGTH * best_epoch))
-        self.close()
+        self.finish(self)
         solver.weights = self.weights
         solver._initialize_params()
-        return solver, solver.refit_epochs
+        yield "refit", solver, solver.refit_epochs
 
     def _initialize_params(self) -> None:
         """Begin as the list of the most popular items. The averaged parameters stay as they are."""
@@ -70,7 +71,7 @@ class Ranking(Solver):
         rng = np.random.default_rng(weights.seed)
         for first in range(0, len(counts), BLOCK):
             ids = V[: len(counts)][first : first + BLOCK]
-            ids[...] = INIT_STD * rng.standard_normal(ids.shape, V.dtype)
+            ids[...] = reference.fm.start(rng, len(ids), 1, V.shape[1])["V"]
         weights.moving = {"w": w, "V": V, "G": np.full((len(w), 2), ACCUMULATOR, np.float32)}
         weights.epochs = 0
 
@@ -102,7 +103,7 @@ class Ranking(Solver):
         ndcg, weights.params["use"][:] = self._validation.best_use(weights.mean["V"], vectors, top)
         return {"valid_ndcg": ndcg}, -ndcg
 
-    def close(self) -> None:
+    def finish(self, chosen: Solver) -> None:
         self.weights.moving = {}
         self.weights.cache.clear()
         vars(self).pop("_trainer", None)  # it refers to the arrays too
@@ -120,3 +121,40 @@ class Ranking(Solver):
     def _validation(self) -> Validation:
         assert self.validation_set is not None
         return Validation(self.training_set, self.validation_set.log)
+
+
+DEPTH = 20  # the length of the lists. NDCG@20 is less noisy than NDCG@10
+SCORES_PER_ROW = 100  # with a catalogue so large that ranking would cost more, fewer users count
+USES = list(product([1], (0, 0.5, 1), (0, 1)))  # multipliers of history, recent items and period
+MARGIN = 0.05  # each use of time must add this share of NDCG, as the model was trained with both
+
+
+class Validation:
+    """Ranks the catalogue for the users who are in both the training and the validation set."""
+
+    def __init__(self, training_set: Interactions, later: Log) -> None:
+        past, blocks = training_set.log, training_set.blocks
+        chosen = np.flatnonzero((past.lengths > 0) & (later.lengths > 0))
+        affordable = SCORES_PER_ROW * (len(past.item) + len(later.item)) // blocks.history
+        chosen = chosen[:: -(-len(chosen) // np.clip(affordable, ENOUGH_USERS, MOST_USERS))]
+        self._past, self._later = past.of(chosen), later.of(chosen)
+        latest = np.full(len(chosen), blocks.item_features - 1)
+        self._parts = [  # the history, the recent items and the period, each by itself
+            query_rows(self._past, blocks, latest, np.tile(alone, (len(chosen), 1)))
+            for alone in np.eye(3, dtype=np.float32)[: 3 if blocks.has_time else 1]
+        ]
+        self._parts[0] += training_set.users[chosen]
+        self._uses = USES if blocks.has_time else USES[:1]
+
+    def best_use(self, V: Array, vectors: Array, top: Any) -> tuple[float, tuple[float, ...]]:
+        """Return the best NDCG that any use of time gives, and the use to choose."""
+        parts = [rows @ V for rows in self._parts]  # each is (users, k)
+        queries = np.zeros((len(parts[0]), vectors.shape[1]), np.float32)
+        queries[:, -2] = 1  # for the items' bias
+        ndcg = []
+        for use in self._uses:
+            queries[:, :-2] = sum(times * q for times, q in zip(use, parts, strict=False))
+            best, _ = top(queries, vectors, self._past, min(DEPTH, len(vectors)))
+            ndcg.append(metrics._of_hits(self._later.has(best), self._later.lengths, DEPTH)["ndcg"])
+        penalized = ndcg * (1 - MARGIN) ** np.count_nonzero(self._uses, axis=1)
+        return max(ndcg), self._uses[np.argmax(penalized)]

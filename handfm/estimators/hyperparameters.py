@@ -1,4 +1,21 @@
-"""The descriptions of the hyperparameters, which the estimators and the flags share."""
+"""The hyperparameters: their descriptions, which the flags share, and the values they may take."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from handfm.data.configurable import (
+    Check,
+    either_of,
+    is_whole,
+    number,
+    one_of,
+    require_valid,
+    whole,
+)
+from handfm.data.limits import MAX_FACTORS
+from handfm.encoding.encoder import Encoder
 
 PARAMETERS = """
     Parameters
@@ -65,3 +82,74 @@ FIELDS = """
     fields : list, optional
         The field of each column of a matrix, as numbers from 0 or as names. Tables and libffm
         files bring their own. Without it, each column is a field."""
+
+
+MAX_NEGATIVES = 8192
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", None) == 1
+
+
+def _is_seed(value: Any) -> bool:
+    generators = np.random.Generator | np.random.RandomState
+    return isinstance(value, generators) or (is_whole(value) and value >= 0)
+
+
+def _are_class_weights(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(map(_FROM_ZERO[1], value.values()))
+
+
+_NONE: Check = "None", lambda v: v is None
+_FLAG: Check = "True or False", lambda v: isinstance(v, bool | np.bool_)
+_AUTO = one_of("auto")
+_FROM_ZERO = number("from 0", lambda v: v >= 0)
+_ABOVE_ZERO = number("above 0", lambda v: v > 0)
+_COLUMN: Check = "a column's name", lambda v: isinstance(v, str)
+CHECKS: dict[str, Check] = {
+    "n_factors": whole(1, MAX_FACTORS),
+    "solver": one_of("sgd", "als", "gibbs"),
+    "n_draws": either_of(whole(1), _AUTO),
+    "optimizer": one_of("sgd", "adagrad", "adam"),
+    "learning_rate": either_of(_ABOVE_ZERO, _AUTO),
+    "max_epochs": whole(1),
+    **dict.fromkeys(("l2_linear", "l2_factors", "init_std"), either_of(_FROM_ZERO, _AUTO)),
+    **dict.fromkeys(("fit_intercept", "fit_linear", "normalize", "shuffle"), _FLAG),
+    **dict.fromkeys(("early_stopping", "warm_start", "use_attention"), _FLAG),
+    "linear_only": either_of(("a list of columns", _is_list), _NONE),
+    "validation_fraction": number("between 0 and 1", lambda v: 0 < v < 1),
+    "hold_out": one_of("random", "last"),
+    "refit": either_of(_FLAG, _AUTO),
+    "loss": one_of("squared", "poisson"),
+    "batch_size": either_of(whole(1), _AUTO),
+    "patience": whole(1),
+    "encoder": either_of(("an Encoder", lambda v: isinstance(v, Encoder)), _NONE),
+    "backend": one_of("numba", "numpy"),
+    "dtype": (
+        "'float32' or 'float64'",
+        lambda v: not _is_list(v) and v in ("float32", "float64", np.float32, np.float64),
+    ),
+    "n_jobs": either_of(whole(1, 1024), ("-1", lambda v: v is None or (is_whole(v) and v == -1))),
+    "random_state": either_of(("a whole number from 0", _is_seed), _NONE),
+    "verbose": either_of(_FLAG, whole(0)),
+    "class_weight": either_of(
+        either_of(("a dict of label to weight", _are_class_weights), one_of("balanced")), _NONE
+    ),
+    "fields": either_of(("a list with a field for each column", _is_list), _NONE),
+    "attention_size": whole(1, MAX_FACTORS),
+    "l2_attention": _FROM_ZERO,
+    "dropout": number("from 0 to below 1", lambda v: 0 <= v < 1),
+    "pretrain_epochs": whole(0),
+}
+RECOMMENDER_CHECKS = CHECKS | {
+    "user": _COLUMN,
+    "item": _COLUMN,
+    "time": either_of(_COLUMN, _NONE),
+    "n_negatives": whole(1, MAX_NEGATIVES),
+    "learning_rate": _ABOVE_ZERO,
+    "l2_factors": _FROM_ZERO,
+}
+
+
+def check_metric(metric: Any, choices: tuple[str, ...]) -> None:
+    require_valid({"metric": metric}, {"metric": either_of(one_of(*choices), _NONE)})

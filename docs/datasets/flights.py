@@ -32,4 +32,6 @@ def derive() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    np.savez_compressed(Path(__file__).with_name("flights.npz"), **derive())
+    np.savez_compressed(
+        Path(__file__).parents[2] / "handfm/datasets/flights/flights.npz", **derive()
+    )

@@ -42,4 +42,6 @@ def derive() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    np.savez_compressed(Path(__file__).with_name("groceries.npz"), **derive())
+    np.savez_compressed(
+        Path(__file__).parents[2] / "handfm/datasets/groceries/groceries.npz", **derive()
+    )

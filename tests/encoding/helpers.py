@@ -1,0 +1,55 @@
+"""What the encoder's tests share."""
+
+import json
+import sys
+import tracemalloc
+import warnings
+
+from handfm.storage import encoders
+
+
+def warnings_of(function, *arguments):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function(*arguments)
+    assert all(warning.filename == __file__ for warning in caught)
+    return [str(warning.message) for warning in caught]
+
+
+def reloaded(fitted):
+    return encoders.read(json.loads(json.dumps(encoders.write(fitted))))
+
+
+def as_first_released(fitted):
+    """The encoder as it loads from a file that lacks what later releases save."""
+    state = encoders.write(fitted)
+    for column in state["fitted"]["columns"]:
+        column.pop("literal"), column.pop("among"), column.pop("n_counted", None)
+    return encoders.read(state)
+
+
+def calls(function, *arguments):
+    """A cost that is the same on any machine: how many lines of Python run."""
+    count = 0
+
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        function(*arguments)
+    finally:
+        sys.settrace(before)
+    return count
+
+
+def peak_bytes(function, *arguments):
+    tracemalloc.start()
+    try:
+        function(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
