@@ -1,7 +1,7 @@
 """Factorization machines (FM, FFM, AFM) written by hand in NumPy and Numba.
 
 The names in `__all__`, here and in the modules listed there, are the public interface.
-Everything else, such as all of `data`, `estimators` and `kernels`, is private.
+Everything else is private. To read the source, begin with `reference/`, and then `training.py`.
 """
 
 from handfm import datasets, gradcheck, metrics, plots, reference

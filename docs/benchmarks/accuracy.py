@@ -3,7 +3,7 @@
     python docs/benchmarks/accuracy.py FOLDER [--only defaults floors clicks later ...]
 
 A table whose files are absent is skipped. The accuracy page lists the files and their sources.
-Every setting below was chosen on validation rows.
+Every hyperparameter below was chosen on validation rows.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from handfm.models.afm import ATTENTION_UNITS
 SEEDS = (0, 1, 2)
 SMALL = 20_000  # training rows
 MODELS = ("FM", "FFM", "AFM")
-HEADER = ("Test AUC", "scikit-learn", "No pairs", *MODELS, "Mean prediction ÷ mean y")
+HEADER = ("Test AUC", "scikit-learn", "Linear", *MODELS, "Mean prediction ÷ mean y")
 FRAPPE = {
     "FM": {
         "learning_rate": 0.4,
@@ -43,8 +43,8 @@ FRAPPE_256 = {
 
 
 def make(model: str, task: str, columns=(), **settings):
-    """An estimator. "No pairs" keeps all `columns` linear; "AFM, even" holds attention uniform."""
-    if model == "No pairs":
+    """An estimator. "Linear" keeps all `columns` linear; "AFM, even" holds attention uniform."""
+    if model == "Linear":
         return make("FM", task, linear_only=columns, **settings)
     kind = getattr(handfm, model.split(",")[0] + task)
 
@@ -77,7 +77,7 @@ def against_linear(name: str, table: pd.DataFrame, y: np.ndarray, *splits: np.nd
     def predict(model, X) -> np.ndarray:
         return model.predict_proba(X)[:, 1] if is_binary else model.predict(X)
 
-    theirs, ours, ratios = [], {model: [] for model in ("No pairs", *MODELS)}, []
+    theirs, ours, ratios = [], {model: [] for model in ("Linear", *MODELS)}, []
     for is_test in splits:
         train, test, y_train = table[~is_test], table[is_test], y[~is_test]
         encoder = Encoder().fit(train)
@@ -116,22 +116,27 @@ def defaults(folder: Path) -> None:
 
 
 def _hard_tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame, np.ndarray, int]]:
-    """Tables where pairs are more of a risk than a help, each with its number of training rows."""
+    """Tables where interactions are more of a risk than a help, each with its number of training rows."""
     from sklearn.datasets import load_breast_cancer, load_diabetes
 
     rng = np.random.default_rng(0)
 
-    def planted(n_rows: int, **options) -> tuple[pd.DataFrame, np.ndarray]:
+    def synthetic(n_rows: int, **options) -> tuple[pd.DataFrame, np.ndarray]:
         rows, _, truth = datasets.make_fm(n_rows, pair_strength=0, random_state=1, **options)
         ids = rows.indices.reshape(n_rows, -1)
         return pd.DataFrame(ids).add_suffix("_id"), truth.scores + rng.logistic(size=n_rows)
 
-    table, score = planted(60_000, n_fields=10, n_levels=20)
-    yield "No pairs, 10,000 rows", table, score > 0, 10_000
-    yield "No pairs, 500 rows", table, score > 0, 500
-    yield "No pairs, 2% positive, 20,000 rows", table, score > np.quantile(score, 0.98), 20_000
-    yield "No pairs, target 1,000,000 ± 2 (RMSE)", table, score + 1e6, 10_000
-    table, score = planted(60_000, n_fields=6, n_levels=4000)
+    table, score = synthetic(60_000, n_fields=10, n_levels=20)
+    yield "No interactions, 10,000 rows", table, score > 0, 10_000
+    yield "No interactions, 500 rows", table, score > 0, 500
+    yield (
+        "No interactions, 2% positive, 20,000 rows",
+        table,
+        score > np.quantile(score, 0.98),
+        20_000,
+    )
+    yield "No interactions, target 1,000,000 ± 2 (RMSE)", table, score + 1e6, 10_000
+    table, score = synthetic(60_000, n_fields=6, n_levels=4000)
     yield "24,000 rare ids, 20,000 rows", table, score > 0, 20_000
     for name, table, y in _tables(folder):
         order = rng.permutation(len(y))[:30_000]
@@ -161,16 +166,18 @@ def _avazu(folder: Path) -> tuple[pd.DataFrame, np.ndarray]:
     return log.drop(columns=["id", "click"]), log["click"].to_numpy() == "1"
 
 
-def clicks(folder: Path) -> None:
-    logs = {}
+def _click_logs(folder: Path) -> Iterator[tuple[str, pd.DataFrame, np.ndarray]]:
     if (path := folder / "criteo.txt").exists():
         log = pd.read_csv(path, sep="\t", header=None).add_prefix("c")
-        logs["Criteo"] = log.drop(columns="c0"), log["c0"].to_numpy() == 1
+        yield "Criteo", log.drop(columns="c0"), log["c0"].to_numpy() == 1
     if (folder / "avazu_1w.txt").exists():
-        logs["Avazu"] = _avazu(folder)
+        yield "Avazu", *_avazu(folder)
+
+
+def clicks(folder: Path) -> None:
     lines = (
         against_linear(name, X, y, *(fifth(len(y), which) for which in range(3)))
-        for name, (X, y) in logs.items()
+        for name, X, y in _click_logs(folder)
     )
     print_table(HEADER, lines)
 
@@ -215,7 +222,7 @@ def frappe(folder: Path) -> None:
         scores = ([measure(y, p) for p in chances] for measure in (metrics.auc, metrics.log_loss))
         return [model, *map(mean_and_range, scores), spread([f.best_epoch_ for f in fits], ".0f")]
 
-    models = ("No pairs", *MODELS, "AFM, even")
+    models = ("Linear", *MODELS, "AFM, even")
     print_table(("Frappe, k=10", "AUC", "Log loss", "Epochs"), map(line, models))
 
 
@@ -253,7 +260,7 @@ def movielens(folder: Path) -> None:
 
         return [name, *(mean_and_range([error(model, seed) for seed in SEEDS]) for model in models)]
 
-    models = ("No pairs", *MODELS)
+    models = ("Linear", *MODELS)
     sets = {"User and item ids": ["user", "item"], "With attributes and genres": list(train)}
     print_table(("MovieLens 100K RMSE", *models), map(line, sets, sets.values()))
 

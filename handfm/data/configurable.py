@@ -14,15 +14,15 @@ class Configurable:
     """`get_params`, `set_params` and `repr`, from the keywords of `__init__`."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The settings by name. With `deep`, an encoder's too, as `encoder__name`."""
-        settings = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-        for name, value in list(settings.items()):
+        """Return the hyperparameters by name. With `deep`, an encoder's too, as `encoder__name`."""
+        params = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        for name, value in list(params.items()):
             if deep and isinstance(value, Configurable):
-                settings |= {f"{name}__{key}": inner for key, inner in value.get_params().items()}
-        return settings
+                params |= {f"{name}__{key}": inner for key, inner in value.get_params().items()}
+        return params
 
     def set_params(self, **settings: Any) -> Any:
-        """Change settings by name, and return self. They are checked by the next `fit`."""
+        """Change hyperparameters by name, and return self. They are checked by the next `fit`."""
         known = self.get_params(deep=False)
         for key in sorted(settings):  # so that `encoder` is set before `encoder__name`
             name, _, inner = key.partition("__")

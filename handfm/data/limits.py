@@ -1,4 +1,4 @@
-"""Sizes that are refused before any memory is taken."""
+"""Sizes that are refused before any memory is allocated."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""The kinds of column whose cells are amounts, and the tally that gives their bins and scales."""
+"""The kinds of column whose cells are amounts, and how their bins and scales are found."""
 
 import math
 from bisect import bisect_right
@@ -11,38 +11,38 @@ import numpy as np
 from handfm.data.rows import Array
 from handfm.encoding import lists, values
 from handfm.encoding.cells import Cells
-from handfm.encoding.column import Column, Entries, Settings
+from handfm.encoding.column import Column, Entries
 
-TALLY_SIZE = 2**16  # a stream's tally is thinned to about this many values between chunks
-TRIMMED_SHARE = 0.01  # this much of each tail is pulled in before a scale is measured
+MOST_VALUES = 2**16  # between chunks, a stream's counts are merged to about this many values
+TRIMMED_SHARE = 0.01  # each tail is clipped at this quantile before a scale is measured
 
 
-class Tally(NamedTuple):
+class ValueCounts(NamedTuple):
     numbers: Array  # distinct and rising
     counts: Array
 
 
-EMPTY = Tally(np.empty(0), np.empty(0))
+EMPTY = ValueCounts(np.empty(0), np.empty(0))
 
 
-def added(tally: Tally, column: Array) -> Tally:
-    """The tally with a column's numbers counted in. NaN is left out."""
-    new = Tally(*np.unique(column[~np.isnan(column)], return_counts=True))
-    if not len(tally.numbers):
+def add_counts(seen: ValueCounts, column: Array) -> ValueCounts:
+    """Return the counts with a column's numbers added. NaN is left out."""
+    new = ValueCounts(*np.unique(column[~np.isnan(column)], return_counts=True))
+    if not len(seen.numbers):
         return new
-    if len(tally.numbers) > TALLY_SIZE:
+    if len(seen.numbers) > MOST_VALUES:
         # Merge neighbours into groups of equal weight. A value heavier than that stays alone.
-        after = np.cumsum(tally.counts) * (TALLY_SIZE / 2 / tally.counts.sum())
+        after = np.cumsum(seen.counts) * (MOST_VALUES / 2 / seen.counts.sum())
         crosses = np.diff(np.floor(after), prepend=0) > 0
         starts = np.flatnonzero(crosses | np.concatenate(([True], crosses[:-1])))
-        tally = Tally(tally.numbers[starts], np.add.reduceat(tally.counts, starts))
-    numbers, place = np.unique(np.concatenate((tally.numbers, new.numbers)), return_inverse=True)
-    return Tally(numbers, np.bincount(place, np.concatenate((tally.counts, new.counts))))
+        seen = ValueCounts(seen.numbers[starts], np.add.reduceat(seen.counts, starts))
+    numbers, place = np.unique(np.concatenate((seen.numbers, new.numbers)), return_inverse=True)
+    return ValueCounts(numbers, np.bincount(place, np.concatenate((seen.counts, new.counts))))
 
 
-def bin_edges(tally: Tally, n_bins: int) -> list[float]:
-    """Edges for about `n_bins` equally full bins. A value that fills a bin has it alone."""
-    numbers, counts = tally
+def bin_edges(seen: ValueCounts, n_bins: int) -> list[float]:
+    """Return edges for about `n_bins` equally full bins. A value that fills a bin has it alone."""
+    numbers, counts = seen
     if len(numbers) <= n_bins:
         group = np.arange(len(numbers))
     else:
@@ -55,9 +55,9 @@ def bin_edges(tally: Tally, n_bins: int) -> list[float]:
     return [_between(float(numbers[cut]), float(numbers[cut + 1])) for cut in cuts]
 
 
-def centre_and_scale(tally: Tally) -> tuple[float, float]:
-    """The mean and standard deviation, with the tails pulled in so that outliers don't rule."""
-    numbers, counts = tally
+def centre_and_scale(seen: ValueCounts) -> tuple[float, float]:
+    """Return the mean and standard deviation, with the tails clipped against outliers."""
+    numbers, counts = seen
     if len(numbers) < 2:
         return (float(numbers[0]) if len(numbers) else 0.0), 1.0
     shares = counts / counts.sum()
@@ -71,7 +71,7 @@ def centre_and_scale(tally: Tally) -> tuple[float, float]:
 
 
 def _between(low: float, high: float) -> float:
-    """A short decimal well inside the gap: it reads well, and float32 rounding won't cross it."""
+    """Return a short decimal well inside the gap, which float32 rounding will not cross."""
     middle, gap = low / 2 + high / 2, high / 2 - low / 2
     for digits in range(1, 18):
         edge = float(f"{middle:.{digits}g}")
@@ -80,35 +80,35 @@ def _between(low: float, high: float) -> float:
     return high
 
 
-SCALED_LIMIT = 10.0  # standard deviations; a wilder value is read as this
+SCALED_LIMIT = 10.0  # standard deviations; a larger value is clipped to this
 _NEGLIGIBLE = 1e-30  # a scaled value below this is no entry, and might be 0 in float32
 
 
 class _Numeric(Column):
     def __init__(self, name: str, separator: str) -> None:
         super().__init__(name, separator)
-        self.seen: Tally | None = EMPTY  # None once settled
+        self.seen: ValueCounts | None = EMPTY  # None once fitted
 
     def read(self, cells: Cells) -> Any:
         return cells.numbers()
 
     def count(self, reading: Any) -> None:
         if self.seen is not None:
-            self.seen = added(self.seen, reading)
+            self.seen = add_counts(self.seen, reading)
 
-    def _take_tally(self) -> Tally:
-        tally, self.seen = self.seen, None
-        return tally or EMPTY
+    def _take_counts(self) -> ValueCounts:
+        seen, self.seen = self.seen, None
+        return seen or EMPTY
 
 
 class Binned(_Numeric):
-    """A feature for each range of values, so that an effect may bend as the data does."""
+    """A feature for each range of values, so that the effect need not be linear."""
 
     kind = "binned"
     edges: list[float]
 
-    def settle(self, settings: Settings) -> None:
-        self.edges = bin_edges(self._take_tally(), settings.n_bins)
+    def finish_fit(self, n_bins: int, hash_size: int) -> None:
+        self.edges = bin_edges(self._take_counts(), n_bins)
 
     def width(self) -> int:
         return 2 + len(self.edges)
@@ -138,8 +138,8 @@ class Scaled(_Numeric):
     centre: float
     scale: float
 
-    def settle(self, settings: Settings) -> None:
-        self.centre, self.scale = centre_and_scale(self._take_tally())
+    def finish_fit(self, n_bins: int, hash_size: int) -> None:
+        self.centre, self.scale = centre_and_scale(self._take_counts())
 
     def names(self) -> Iterator[tuple[int, str]]:
         yield from super().names()
@@ -147,7 +147,7 @@ class Scaled(_Numeric):
 
     def encode(self, cells: Cells) -> Entries:
         numbers = cells.numbers()
-        x = _standardised(numbers, self.centre, self.scale)
+        x = _standardized(numbers, self.centre, self.scale)
         missing = np.isnan(numbers)
         x[missing] = 1.0
         is_entry = np.abs(x) > _NEGLIGIBLE
@@ -166,7 +166,7 @@ class Vector(Column):
     """Equally many numbers in each cell, with a feature for each place.
 
     Each is scaled, then divided by the root of their count. The field then has a length near 1,
-    as any other has, so that a long vector does not shout.
+    as any other has, so that a long vector does not dominate.
     """
 
     kind = "vector"
@@ -176,7 +176,7 @@ class Vector(Column):
     def __init__(self, name: str, separator: str) -> None:
         super().__init__(name, separator)
         self.size: int | None = None  # the first vector sets it
-        self.seen: list[Tally] | None = []  # one for each place; None once settled
+        self.seen: list[ValueCounts] | None = []  # one for each place; None once fitted
 
     def read(self, cells: Cells) -> Any:
         return cells.vectors(self.separator, self.size)
@@ -184,11 +184,11 @@ class Vector(Column):
     def count(self, reading: Any) -> None:
         if self.seen is not None and reading.shape[1]:
             self.size = reading.shape[1]
-            tallies = self.seen or [EMPTY] * reading.shape[1]
-            self.seen = list(map(added, tallies, reading.T))
+            all_counts = self.seen or [EMPTY] * reading.shape[1]
+            self.seen = list(map(add_counts, all_counts, reading.T))
 
-    def settle(self, settings: Settings) -> None:
-        measured = [centre_and_scale(tally) for tally in self.seen or ()]
+    def finish_fit(self, n_bins: int, hash_size: int) -> None:
+        measured = [centre_and_scale(seen) for seen in self.seen or ()]
         self.centres, self.scales = np.reshape(measured, (-1, 2)).T
         self.size, self.seen = len(measured), None
 
@@ -201,7 +201,7 @@ class Vector(Column):
             yield self.start + 1 + place, f"{self.name}[{place}]"
 
     def _entries(self, vectors: Array) -> Entries:
-        x = _standardised(vectors, self.centres, self.scales) / math.sqrt(self.size or 1)
+        x = _standardized(vectors, self.centres, self.scales) / math.sqrt(self.size or 1)
         x = np.column_stack((np.isnan(vectors).all(axis=1), x))  # (rows, 1 + size): <missing> first
         is_entry = np.abs(x) > _NEGLIGIBLE  # one missing number is no entry, as its mean is none
         return Entries(self.start + np.nonzero(is_entry)[1], x[is_entry], is_entry.sum(axis=1))
@@ -217,6 +217,6 @@ class Vector(Column):
         return list(zip(features.tolist(), np.asarray(x).tolist(), strict=True))
 
 
-def _standardised(numbers: Array, centre: Array | float, scale: Array | float) -> Array:
+def _standardized(numbers: Array, centre: Array | float, scale: Array | float) -> Array:
     with np.errstate(over="ignore"):  # what overflows is past the limit too
         return np.clip((numbers - centre) / scale, -SCALED_LIMIT, SCALED_LIMIT)

@@ -40,7 +40,7 @@ def from_entries(columns: list[Entries], n_rows: int) -> Arrays:
 
 
 def from_cells(columns: list[Column], cells: list[list[Any]]) -> Arrays:
-    """The same arrays, a cell at a time: the quick way for a few rows."""
+    """Build the same arrays a cell at a time, which is quicker for a few rows."""
     indptr, features, values, fields = [0], [], [], []
     for row in range(len(cells[0])):
         for field, column in enumerate(columns):
@@ -62,17 +62,17 @@ def from_cells(columns: list[Column], cells: list[list[Any]]) -> Arrays:
 
 
 class FeatureNames(Sequence[str]):
-    """The names of the first `count` features, spelled out only when someone looks."""
+    """The names of the first `count` features, which are built only when they are read."""
 
     def __init__(self, columns: list[Column], count: int) -> None:
         self._columns, self._count = columns, count
-        self._spelled: list[str] | None = None
+        self._built: list[str] | None = None
 
     def _names(self) -> list[str]:
-        if self._spelled is None:
+        if self._built is None:
             named = {feature: name for column in self._columns for feature, name in column.names()}
-            self._spelled = [named[feature] for feature in range(self._count)]
-        return self._spelled
+            self._built = [named[feature] for feature in range(self._count)]
+        return self._built
 
     def __len__(self) -> int:
         return self._count

@@ -3,23 +3,18 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from handfm.data.rows import Array, spans
 from handfm.encoding import lists, values
 from handfm.encoding.cells import Cells
-from handfm.encoding.column import Column, Entries, Settings
+from handfm.encoding.column import Column, Entries
 
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # strftime's follow the locale
-
-
-class Tally(NamedTuple):
-    counts: dict[str, int]  # of some categories that have no feature; 0 if they are new
-    n_counted: int
 
 
 class _OneCategory(Column):
@@ -30,14 +25,16 @@ class _OneCategory(Column):
     def _feature(self, category: str | None) -> int:
         raise NotImplementedError
 
-    def _spelled(self, category: str | None) -> str | None:
+    def _normalized(self, category: str | None) -> str | None:
         if category is None or category.isascii() or self.is_literal:
             return category
         return values.with_plain_spaces(category)
 
     def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
-        """Categories, some maybe alike, and each row's place among them."""
-        return list(map(self._spelled, cells.categories(self.among, self.as_written))), cells.codes
+        """Return a list of categories, which may have repeats, and each row's place in it."""
+        return list(
+            map(self._normalized, cells.categories(self.among, self.as_written))
+        ), cells.codes
 
     def encode(self, cells: Cells) -> Entries:
         categories, codes = self._categories(cells)
@@ -47,7 +44,7 @@ class _OneCategory(Column):
         return [(self._feature(self._category(value)), 1.0)]
 
     def _category(self, value: Any) -> str | None:
-        return self._spelled(values.category(value, self.among, self.as_written))
+        return self._normalized(values.category(value, self.among, self.as_written))
 
 
 class Categorical(_OneCategory):
@@ -69,46 +66,45 @@ class Categorical(_OneCategory):
 
     def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
         if self.only_numbers:
-            cells.read(self.encode_one)  # refuses a stray word, and names its row
+            cells.read(self.encode_one)  # refuses a word among the numbers, and names its row
         return super()._categories(cells)
 
-    def read(self, cells: Cells) -> list[tuple[str, int]]:
+    def read(self, cells: Cells) -> dict[str, int]:
+        """Return how many cells hold each category."""
         categories, codes = self._categories(cells)
-        counts = np.bincount(codes, minlength=len(categories)).tolist()
-        return [(c, n) for c, n in zip(categories, counts, strict=True) if n and c is not None]
+        counts: dict[str, int] = {}
+        for category, n in zip(categories, np.bincount(codes).tolist(), strict=False):
+            if n and category is not None:
+                counts[category] = counts.get(category, 0) + n
+        return counts
 
-    def count(self, reading: Any) -> None:
-        self.n_counted += sum(count for _, count in reading)
-        for category, count in reading:
+    def count(self, reading: dict[str, int]) -> None:
+        self.n_counted += sum(reading.values())
+        for category, count in reading.items():
             if category not in self.features:
                 self.rare[category] = self.rare.get(category, 0) + count
 
-    def merge_spellings(self, reading: Collection[tuple[str, int]]) -> list[tuple[str, int]]:
-        """Give each new code its standard spelling, unless the code is written in several ways."""
-        lone = values.lone_spellings(dict(reading))
-        return [(c if self._knows(c) else lone.get(c, c), count) for c, count in reading]
-
-    def settle(self, settings: Settings) -> None:
-        counted, self.rare = self.rare, {}
-        self.rare = dict(self.merge_spellings(counted.items()))
-
-    def _knows(self, category: str) -> bool:
+    def knows(self, category: str) -> bool:
         return category in self.features or category in self.rare
+
+    def merge_spellings(self, reading: dict[str, int]) -> dict[str, int]:
+        """Give each new code its standard spelling, unless the code is written in several ways."""
+        lone = values.lone_spellings(reading)
+        return {c if self.knows(c) else lone.get(c, c): count for c, count in reading.items()}
+
+    def finish_fit(self, n_bins: int, hash_size: int) -> None:
+        counted, self.rare = self.rare, {}
+        self.rare = self.merge_spellings(counted)
 
     def __copy__(self) -> "Categorical":
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), features=self.features.copy(), rare=self.rare.copy())
         return twin
 
-    def tally_of(self, reading: list[tuple[str, int]]) -> Tally:
-        """All that counting this reading could change."""
-        counts = {c: self.rare.get(c, 0) for c, _ in reading if c not in self.features}
-        return Tally(counts, self.n_counted)
-
-    def put_back(self, tally: Tally) -> None:
-        """Undo the counting and growing since the tally was taken."""
-        self.n_counted = tally.n_counted
-        for category, count in tally.counts.items():
+    def uncount(self, reading: dict[str, int], rare_before: dict[str, int]) -> None:
+        """Undo `count` and `grow`. `rare_before` has the earlier counts, and 0 for new ones."""
+        self.n_counted -= sum(reading.values())
+        for category, count in rare_before.items():
             self.features.pop(category, None)
             self.rare[category] = count
             if not count:
@@ -141,7 +137,7 @@ class Categorical(_OneCategory):
 
 
 class TimePart(Categorical):
-    """One of a timestamp's fields. A cell that is no time is a category in each of them."""
+    """One of a timestamp's fields. A cell that is not a time is a category in each of them."""
 
     kind, as_written = "timestamp", False
     PARTS = ("hour", "weekday", "day")
@@ -154,7 +150,7 @@ class TimePart(Categorical):
     def field_name(self) -> str:
         return f"{self.name}.{self.part}"
 
-    def _spelled(self, category: str | None) -> str | None:
+    def _normalized(self, category: str | None) -> str | None:
         moment = values.moment(category)
         if moment is None:
             return category
@@ -164,22 +160,24 @@ class TimePart(Categorical):
 
     def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
         hours, codes = cells.whole_hours(self.among)  # far fewer than the times
-        return list(map(self._spelled, hours)), codes
+        return list(map(self._normalized, hours)), codes
 
 
 class Tags(Categorical):
-    """Several categories in a cell. They share a value of 1, so long lists don't shout."""
+    """Several categories in a cell. Their values sum to 1, so a long list does not dominate."""
 
     kind = "tags"
 
     def _tags(self, value: Any) -> set[str]:
-        """The distinct categories in a cell. None at all is missing."""
+        """Return the distinct categories in a cell. A cell with none is missing."""
         items = lists.items(value, self.separator, self.is_literal)
         return {tag for tag in map(self._category, items) if tag is not None}
 
-    def read(self, cells: Cells) -> list[tuple[str, int]]:
-        counted = zip(cells.read(self._tags), cells.counts().tolist(), strict=True)
-        return [(tag, count) for tags, count in counted if count for tag in sorted(tags)]
+    def read(self, cells: Cells) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for tags, n in zip(cells.read(self._tags), cells.counts().tolist(), strict=True):
+            counts.update(dict.fromkeys(sorted(tags) if n else (), n))
+        return counts
 
     def encode(self, cells: Cells) -> Entries:
         encoded = cells.read(self.encode_one)
@@ -207,8 +205,8 @@ class Hashed(_OneCategory):
     def read(self, cells: Cells) -> Any:
         return self._categories(cells)
 
-    def settle(self, settings: Settings) -> None:
-        self.size = settings.hash_size
+    def finish_fit(self, n_bins: int, hash_size: int) -> None:
+        self.size = hash_size
 
     def width(self) -> int:
         return 1 + self.size

@@ -34,7 +34,7 @@ class Cells:
 
     @property
     def distinct(self) -> list[Any]:
-        """The values as they were given. Two of them may yet mean one category."""
+        """The values as they were given. Two of them may still mean one category."""
         return self._factorized[0]
 
     @property
@@ -53,7 +53,7 @@ class Cells:
         return np.bincount(self.codes, minlength=len(self.distinct))
 
     def read(self, meaning: Callable[[Any], T]) -> list[T]:
-        """The meaning of each distinct value. A failure names the first row that has one."""
+        """Return the meaning of each distinct value. A failure names the first row that has one."""
         meanings, problems = [], {}
         for code, value in enumerate(self.distinct):
             try:
@@ -126,7 +126,7 @@ class Cells:
         return self._whole_hours
 
     def as_bytes(self) -> bytes:
-        """Every cell, to recognise a table that comes a second time."""
+        """Return every cell as bytes, by which a table that comes twice is recognized."""
         if (array := self._vectors if self.array is None else self.array) is not None:
             return array.tobytes()
         whole = [v.tolist() if isinstance(v, np.ndarray) else v for v in self.distinct]
@@ -198,7 +198,7 @@ def _numeric_array(column: Any) -> Array | None:
 
 
 def _factorize(column: Any, array: Array | None) -> tuple[list[Any], Array]:
-    """Distinct values and each row's code, by the quickest means that the column offers."""
+    """Return the distinct values and each row's code, in the quickest way for this column."""
     if array is not None and array.dtype.kind in "iu" and len(array):
         low, high = int(array.min()), int(array.max())
         if high - low <= 4 * len(array) and high < 2**63:  # a narrow range needs no sort
@@ -234,7 +234,7 @@ def _factorize_objects(cells: list[Any]) -> tuple[list[Any], Array]:
     try:
         code_of = {value: code for code, value in enumerate(dict.fromkeys(cells))}
     except TypeError:
-        if not any(type(cell) is list for cell in cells):  # each cell must stand for itself
+        if not any(type(cell) is list for cell in cells):  # each cell is then a distinct value
             return cells, np.arange(len(cells))
         return _factorize_objects([tuple(cell) if type(cell) is list else cell for cell in cells])
     return list(code_of), np.fromiter(map(code_of.__getitem__, cells), np.intp, len(cells))

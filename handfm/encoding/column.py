@@ -1,10 +1,10 @@
-"""What every kind of column does to become the entries of one field.
+"""`Column`: the interface through which each kind of column becomes the entries of one field.
 
 A column owns a fixed block of features from `start`, of which the first is `<missing>`.
 Categories are numbered apart from that block, so that more can be added later.
 
-Fitting is `read` (which may fail, and changes nothing), `count`, then `settle`. Encoding is
-written twice: `encode` for a whole column, and `encode_one` for a cell, in plain Python.
+Fitting is `read` (which may fail, and changes nothing), `count`, then `finish_fit`. Encoding is
+written twice: `encode` is for a whole column, and `encode_one` for one cell, in plain Python.
 """
 
 from collections.abc import Iterator
@@ -12,12 +12,6 @@ from typing import Any, NamedTuple
 
 from handfm.data.rows import Array
 from handfm.encoding.cells import Cells
-
-
-class Settings(NamedTuple):
-    min_count: int
-    n_bins: int
-    hash_size: int
 
 
 class Entries(NamedTuple):
@@ -43,21 +37,21 @@ class Column:
         return self.name
 
     def read(self, cells: Cells) -> Any:
-        """What `count` needs to know of these cells."""
+        """Return what `count` needs to know about these cells."""
         raise NotImplementedError
 
     def count(self, reading: Any) -> None:
-        """Take note of more cells."""
+        """Add more cells to the column's statistics."""
 
-    def settle(self, settings: Settings) -> None:
-        """Fix the block of features, once and for all."""
+    def finish_fit(self, n_bins: int, hash_size: int) -> None:
+        """Decide the block of features, which never changes afterwards."""
 
     def width(self) -> int:
-        """The size of the fixed block."""
+        """Return the size of the fixed block."""
         return 2
 
     def names(self) -> Iterator[tuple[int, str]]:
-        """Each feature's number and name."""
+        """Yield each feature's number and name."""
         yield self.start, f"{self.field_name}=<missing>"
 
     def encode(self, cells: Cells) -> Entries:

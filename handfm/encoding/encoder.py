@@ -13,7 +13,7 @@ from handfm.data.rows import Array, Rows
 from handfm.encoding import fitting, frames, guards
 from handfm.encoding.assembly import FeatureNames, from_cells, from_entries
 from handfm.encoding.categories import Categorical
-from handfm.encoding.cells import Cells, as_list, cells_of, digest, has_digest
+from handfm.encoding.cells import Cells, as_list, cells_of, has_digest
 from handfm.encoding.column import Column
 from handfm.encoding.kinds import Choice
 from handfm.encoding.values import printable
@@ -82,12 +82,12 @@ class Encoder(Configurable):
 
     def fit(self, table: Any, y: Any = None) -> Encoder:
         """Choose each column's kind, and learn its categories, bins or scale. y is ignored."""
-        self._fit(table)
+        fitting.fit(self, table)
         return self
 
     def fit_transform(self, table: Any, y: Any = None) -> Rows:
-        """`fit`, then `transform`, reading the table only once."""
-        return self._encode(self._fit(table))
+        """Do `fit` and then `transform`, but read the table only once."""
+        return self._encode(fitting.fit(self, table))
 
     def partial_fit(self, table: Any, y: Any = None) -> Encoder:
         """Add this table's new categories after the existing features, which keep their numbers.
@@ -99,7 +99,7 @@ class Encoder(Configurable):
         return self
 
     def transform(self, table: Any) -> Rows:
-        """The table as `Rows`. Columns that were not fitted are ignored."""
+        """Return the table as `Rows`. Columns that were not fitted are ignored."""
         self._require_fitted()
         given = self._select(table)
         if _n_rows(given) <= FEW_ROWS:
@@ -114,12 +114,12 @@ class Encoder(Configurable):
         return rows
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Each feature's name, such as `carrier=UA`."""
+        """Return each feature's name, such as `carrier=UA`."""
         self._require_fitted()
         return np.array(list(self._names), object)
 
     def summary(self) -> str:
-        """A table, as text, of each column's kind, its number of features, and the reason."""
+        """Return a text table of each column's kind, its number of features, and the reason."""
         self._require_fitted()
         width = max(len(printable(name)) for name in ["column", *self.kinds_])
         lines = [f"{'column':<{width}}  {'kind':<11}  {'features':>9}  why"]
@@ -133,7 +133,7 @@ class Encoder(Configurable):
         return "\n".join(lines)
 
     def __copy__(self) -> Encoder:
-        """An independent encoder, at no cost until one of the two learns more."""
+        """Copy on write: the columns are shared until one of the two encoders learns more."""
         twin = object.__new__(type(self))
         self._shares_columns = True
         vars(twin).update(vars(self))
@@ -152,20 +152,15 @@ class Encoder(Configurable):
             input_tags=InputTags(categorical=True, string=True, dict=True, allow_nan=True),
         )
 
-    def _fit(self, table: Any) -> dict[str, Cells]:
-        cells = fitting.fit(self, table)
-        self._remember(cells)
-        return cells
-
     def _extended(self, table: Any) -> tuple[Rows, Callable[[], None]]:
-        """`partial_fit`, then the table's rows, and a function that undoes the fitting."""
+        """Do `partial_fit`, and return the table's rows and a function that undoes the fitting."""
         cells, undo = self._extend(table)
         return self._encode(cells), undo
 
     def _extend(self, table: Any) -> tuple[dict[str, Cells], Callable[[], None]]:
-        """The work of `partial_fit`. Its cost follows the table, and not the vocabulary."""
+        """Do the work of `partial_fit`, whose cost does not depend on the vocabulary's size."""
         if not self.__sklearn_is_fitted__():
-            unfitted, cells = vars(self).copy(), self._fit(table)
+            unfitted, cells = vars(self).copy(), fitting.fit(self, table)
             guards.warn_of_small_first_piece(self._columns, self._reasons, _n_rows(cells))
             return cells, lambda: setattr(self, "__dict__", unfitted)
         cells = cells_of(self._select(table))
@@ -174,29 +169,30 @@ class Encoder(Configurable):
         if has_digest(cells.values(), self._checksum):
             return cells, lambda: None
         n_features, checksum = self.n_features_, self._checksum
-        tallies = {}
+        rare_before = {}  # for each field of categories: the counts of those that may get a feature
         for field, column in enumerate(self._columns):
             if isinstance(column, Categorical):
                 readings[field] = column.merge_spellings(readings[field])
-                tallies[field] = column.tally_of(readings[field])
-        guards.warn_of_outgrown(self._columns, tallies, self._reasons)
+                new = (c for c in readings[field] if c not in column.features)
+                rare_before[field] = {category: column.rare.get(category, 0) for category in new}
+        guards.warn_of_many_new_numbers(self._columns, rare_before, self._reasons)
 
         def undo() -> None:
-            for field, tally in tallies.items():
-                self._own_columns()[field].put_back(tally)
+            for field, counts in rare_before.items():
+                self._own_columns()[field].uncount(readings[field], counts)
             self.n_features_, self._checksum = n_features, checksum
             self._names = FeatureNames(self._columns, n_features)
 
-        for field, tally in tallies.items():
+        for field, counts in rare_before.items():
             column = self._own_columns()[field]
             column.count(readings[field])
-            self.n_features_ = column.grow(tally.counts, self.n_features_, self._min_count)
+            self.n_features_ = column.grow(counts, self.n_features_, self._min_count)
         self._names = FeatureNames(self._columns, self.n_features_)
-        self._remember(cells)
+        self._checksum = fitting.checksum(self._columns, cells)
         return cells, undo
 
     def _own_columns(self) -> list[Any]:
-        """The columns, safe to change."""
+        """Return the columns, after copying them if they are shared."""
         if self._shares_columns:
             self._columns, self._shares_columns = list(map(copy.copy, self._columns)), False
         return self._columns
@@ -222,11 +218,6 @@ class Encoder(Configurable):
         self.feature_names_in_ = np.array(list(choices), object)
         self.kinds_ = {name: choice.kind for name, choice in choices.items()}
 
-    def _remember(self, cells: dict[str, Cells]) -> None:
-        # Counting a table again can change nothing unless some category is still rare.
-        waiting = any(isinstance(column, Categorical) and column.rare for column in self._columns)
-        self._checksum = digest(cells.values()) if waiting else None
-
     def _select(self, table: Any) -> dict[str, Any]:
         return frames.select(table, self._fields, self.kinds_)
 
@@ -240,7 +231,7 @@ class Encoder(Configurable):
         return Rows._trusted(indptr, features, values, fields, *sizes, *names)
 
     def _features_of(self, *names: str) -> list[int]:
-        """The numbers of the features of these columns, or of fields such as `when.hour`."""
+        """Return the numbers of the features of these columns, or of fields such as `when.hour`."""
         fields = self._fields
         if not all(name in fields for name in names):
             fields = {name: [field] for field, name in enumerate(self._field_names)}

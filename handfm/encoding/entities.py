@@ -19,7 +19,7 @@ Id = int | str
 
 
 def as_id(value: Any) -> Id:
-    """An id as it is handed back: a whole number, or else text."""
+    """Return an id as the results show it: a whole number, or else text."""
     if isinstance(value, str | int) and not isinstance(value, bool):
         text = value if isinstance(value, int) else str(value)
     elif (category := values.category(value)) is None:
@@ -65,7 +65,7 @@ def column(table: Any, name: str) -> Cells:
 
 
 def read_ids(cells: Cells) -> tuple[list[Id], Array]:
-    """The different ids of a column, and each row's place among them."""
+    """Return the distinct ids of a column, and each row's place among them."""
     ids, is_used = [], cells.counts() > 0  # pandas and Polars list a missing id, used or not
     for code in np.flatnonzero(is_used).tolist():
         try:
@@ -77,7 +77,7 @@ def read_ids(cells: Cells) -> tuple[list[Id], Array]:
 
 
 def read_times(table: Any, name: str) -> Array:
-    """Each row's place among the different times. Only their order counts, so no unit matters."""
+    """Return each row's rank among the distinct times. Only their order matters."""
     cells, given = column(table, name), frames.select(table, [name], ())[name]
     times = cells.array
     if str(getattr(given, "dtype", "")).lower().startswith("date"):  # too many to read one by one
@@ -125,7 +125,7 @@ class Entities:
 
     @classmethod
     def of_log(cls, cells: Cells, name: str) -> tuple[Entities, Array]:
-        """The ids of a log's column, in an order that no shuffle changes, and each row's place."""
+        """Return a log's ids, in an order that no shuffle changes, and each row's place."""
         from scipy.sparse import csr_array
 
         found, codes = read_ids(cells)
@@ -189,7 +189,7 @@ class Entities:
 
 
 def _as_matrix(rows: Any) -> Any:
-    """Values over the root of their number, so that however many, they weigh as one id does."""
+    """Divide a row's values by the root of their number, so that they weigh as one id does."""
     from scipy.sparse import csr_array
 
     lengths = np.diff(rows.indptr)

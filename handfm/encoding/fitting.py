@@ -9,17 +9,25 @@ from handfm.data.rows import MAX_INDEX
 from handfm.encoding import frames, guards, kinds
 from handfm.encoding.amounts import Binned, Scaled, Vector
 from handfm.encoding.categories import Categorical, Hashed, Tags, TimePart
-from handfm.encoding.cells import Cells, as_list, cells_of
-from handfm.encoding.column import Column, Settings
+from handfm.encoding.cells import Cells, as_list, cells_of, digest
+from handfm.encoding.column import Column
 from handfm.encoding.kinds import Choice
 
 KINDS: dict[str, type[Column]] = {
     column.kind: column for column in (Categorical, Scaled, Binned, Tags, Hashed, TimePart, Vector)
 }
+STREAM_SAMPLE = 50_000  # a stream's kinds are chosen from at least this many rows
+MAX_BINS = 2**16
+_CHECKS: dict[str, Check] = {
+    "min_count": either_of(one_of("auto"), whole(1)),
+    "n_bins": either_of(one_of("auto"), whole(2, MAX_BINS)),
+    "hash_size": whole(1, Hashed.MAX_SIZE),
+    "separator": ("text such as '|'", lambda v: isinstance(v, str) and v != ""),
+}
 
 
 def fields_of(name: str, choice: Choice) -> list[Column]:
-    """An unfitted `Column` for each field that a table's column makes."""
+    """Return an unfitted `Column` for each field that a table's column makes."""
     if choice.kind == "drop":
         return []
     if choice.kind == "timestamp":
@@ -29,16 +37,6 @@ def fields_of(name: str, choice: Choice) -> list[Column]:
     if isinstance(column, Categorical):
         column.only_numbers = choice.only_numbers
     return [column]
-
-
-STREAM_SAMPLE = 50_000  # a stream's kinds are chosen from at least this many rows
-MAX_BINS = 2**16
-_CHECKS: dict[str, Check] = {
-    "min_count": either_of(one_of("auto"), whole(1)),
-    "n_bins": either_of(one_of("auto"), whole(2, MAX_BINS)),
-    "hash_size": whole(1, Hashed.MAX_SIZE),
-    "separator": ("text such as '|'", lambda v: isinstance(v, str) and v != ""),
-}
 
 
 def fit(encoder: Any, table: Any, later: Iterable[Any] = ()) -> dict[str, Cells]:
@@ -62,8 +60,16 @@ def fit(encoder: Any, table: Any, later: Iterable[Any] = ()) -> dict[str, Cells]
         cells = cells_of(frames.select(chunk, first, choices))
         with frames.rows_from(n_rows):
             n_rows += _count(columns, cells)
-    encoder._set_columns(choices, columns, *_number(encoder, columns, n_rows, asked))
+    n_features, min_count = _number(encoder, columns, n_rows, asked)
+    last = None if later else checksum(columns, first)
+    encoder._set_columns(choices, columns, n_features, min_count, last)
     return first
+
+
+def checksum(columns: list[Column], cells: dict[str, Cells]) -> int | None:
+    """Hash the table that was counted last. That matters only while some category is rare."""
+    has_rare = any(isinstance(column, Categorical) and column.rare for column in columns)
+    return digest(cells.values()) if has_rare else None
 
 
 def check_settings(encoder: Any) -> None:
@@ -88,44 +94,39 @@ def _count(columns: list[Column], cells: Mapping[str, Cells]) -> int:
 def _number(
     encoder: Any, columns: list[Column], n_rows: int, asked: Mapping[str, str]
 ) -> tuple[int, int]:
-    """Number the features, column by column. Returns how many, and the `min_count` used."""
+    """Number the features, column by column. Return how many, and the `min_count` used."""
     is_auto = encoder.min_count == "auto"
-    settings = Settings(
-        kinds.default_min_count(n_rows) if is_auto else int(encoder.min_count),
-        kinds.default_n_bins(n_rows) if encoder.n_bins == "auto" else int(encoder.n_bins),
-        int(encoder.hash_size),
-    )
+    min_count = kinds.default_min_count(n_rows) if is_auto else int(encoder.min_count)
+    n_bins = kinds.default_n_bins(n_rows) if encoder.n_bins == "auto" else int(encoder.n_bins)
     # A small table keeps the categories that it saw once, but they are no use for new rows.
-    least = 2 if is_auto else settings.min_count
+    least = 2 if is_auto else min_count
     guards.warn_of_rare(guards.warn_of_unread_times(columns, asked), least)
     n_features = 0
     for column in columns:
-        column.settle(settings)
+        column.finish_fit(n_bins, int(encoder.hash_size))
         column.start = n_features
         n_features += column.width()
         if isinstance(column, Categorical):
-            n_features = column.grow(column.rare, n_features, settings.min_count)
+            n_features = column.grow(column.rare, n_features, min_count)
     if n_features > MAX_INDEX:
         raise ValueError(
             f"{n_features:,} features are past {MAX_INDEX:,}. Lower {setting('hash_size')}."
         )
-    return n_features, settings.min_count
+    return n_features, min_count
 
 
 def head(stream: Iterator[Any]) -> Any:
-    """The stream's first chunks as one table, with rows enough to choose kinds from."""
+    """Join the stream's first chunks into a table with enough rows to choose the kinds from."""
     chunks, n_rows = [], 0
     for chunk in stream:
-        chunks.append(frames.columns_of(chunk))
+        chunks.append(chunk)
         n_rows += frames.n_rows(chunk)
         if n_rows >= STREAM_SAMPLE:
             break
     if len(chunks) < 2:
         return chunks[0] if chunks else {}  # with its columns' own types
-    joined: dict[str, list[Any]] = {name: [] for name in chunks[0]}
+    joined: dict[str, list[Any]] = {name: [] for name in frames.columns_of(chunks[0])}
     for given in chunks:
-        for cells, name in zip(
-            joined.values(), frames.match_all(joined, given, joined), strict=True
-        ):
-            cells += as_list(given[name])
+        for name, column in frames.select(given, joined, joined).items():
+            joined[name] += as_list(column)
     return joined

@@ -14,7 +14,7 @@ import numpy as np
 from handfm.data.messages import either, warn
 from handfm.data.rows import Rows
 from handfm.encoding import kinds, values
-from handfm.encoding.categories import Categorical, Tally, TimePart
+from handfm.encoding.categories import Categorical, TimePart
 from handfm.encoding.cells import Cells
 from handfm.encoding.column import Column
 from handfm.encoding.frames import listed
@@ -54,14 +54,14 @@ def warn_of_rare(columns: list[Column], min_count: int) -> None:
             cures[column.name] = _likely_cure(column, examples[column.name])
     for cure, names in _grouped(cures).items():
         warn(
-            f"{_the_columns(names)} can teach a model next to nothing: nearly every value, such as "
-            f"{values.shown(examples[names[0]][0])}, is too rare to learn, and in new rows will be "
-            f"<other>. {cure}"
+            f"{_the_columns(names)} will be of almost no use to a model: nearly every value, "
+            f"such as {values.shown(examples[names[0]][0])}, is too rare to learn, and in new "
+            f"rows will be <other>. {cure}"
         )
 
 
 def warn_of_unread_times(columns: list[Column], asked: Collection[str]) -> list[Column]:
-    """Name the columns of times that were taken for plain categories. Returns the others."""
+    """Name the columns of times that were taken for plain categories. Return the others."""
     unread = {}
     for column in columns:
         if type(column) is Categorical and column.name not in asked:
@@ -81,7 +81,7 @@ def warn_of_unread_times(columns: list[Column], asked: Collection[str]) -> list[
 
 def warn_of_unseen(columns: list[Column], rows: Rows, cells: Mapping[str, Cells]) -> None:
     """Name the columns whose cells are mostly new, and far more so than in training."""
-    # Counting <other> in a sample is quick, and clears most columns.
+    # Counting <other> in a sample is quick, and rules out most columns.
     sample = rows[:: len(rows) // _SAMPLE_ROWS] if len(rows) > 2 * _SAMPLE_ROWS else rows
     starts = np.array([column.start for column in columns])[sample.fields]
     missing, other = (
@@ -93,18 +93,18 @@ def warn_of_unseen(columns: list[Column], rows: Rows, cells: Mapping[str, Cells]
         for place in (0, 1)
     )
     suspects = [columns[field] for field in np.flatnonzero(other > (len(sample) - missing) / 2)]
-    strange = {
+    examples = {
         column.name: next(iter(column.features))
         for column in _with_vocabulary(suspects)
         if column.features
         and _is_mostly_unseen(column, column.merge_spellings(column.read(cells[column.name])))
     }
-    if strange:
+    if examples:
         # Nothing of these rows is quoted, so Python shows this once, and not for every batch.
-        name, example = next(iter(strange.items()))
+        name, example = next(iter(examples.items()))
         warn(
-            f"{_the_columns(list(strange))}: most cells hold values that training never saw, which "
-            f"are read as <other>. In training, {name!r} had values such as "
+            f"{_the_columns(list(examples))}: most cells hold values that training never saw, "
+            f"which are read as <other>. In training, {name!r} had values such as "
             f"{values.shown(example)}. Check that both tables write them alike, or train on newer "
             "rows."
         )
@@ -132,40 +132,40 @@ def warn_of_uncentred(rows: Rows) -> None:
 def warn_of_small_first_piece(
     columns: list[Column], reasons: Mapping[str, str], n_rows: int
 ) -> None:
-    hasty = [
+    names = [
         column.name
         for column in columns
         if column.kind in ("binned", "scaled", "vector")
         or reasons[column.name] == kinds.FEW_NUMBERS
     ]
-    if hasty and n_rows < FIRST_PIECE_ROWS:
+    if names and n_rows < FIRST_PIECE_ROWS:
         warn(
-            f"{_the_columns(hasty)} may hold amounts, but the first partial_fit settles kinds, "
+            f"{_the_columns(names)} may hold amounts, but the first partial_fit decides kinds, "
             f"bins and scales for good, and {n_rows} row(s) are too few for that. {_FIT_A_SAMPLE}"
         )
 
 
-def warn_of_outgrown(
-    columns: list[Any], tallies: Mapping[int, Tally], reasons: Mapping[str, str]
+def warn_of_many_new_numbers(
+    columns: list[Any], rare_before: Mapping[int, dict[str, int]], reasons: Mapping[str, str]
 ) -> None:
     """Name the columns of few numbers that are about to become columns of many."""
-    outgrown = []
-    for field, (counts, _) in tallies.items():
+    names = []
+    for field, counts in rare_before.items():
         column = columns[field]
         if reasons[column.name] in (kinds.FEW_NUMBERS, kinds.EMPTY):
             n_known = len(column.features) + len(column.rare)
             new = [values.number_or_word(c) for c, count in counts.items() if not count]
             if n_known <= kinds.FEW_VALUES < n_known + len(new) and None not in new:
-                outgrown.append(column.name)
-    if outgrown:
+                names.append(column.name)
+    if names:
         warn(
-            f"{_the_columns(outgrown)} had few numbers in the first rows, and became categorical "
+            f"{_the_columns(names)} had few numbers in the first rows, and became categorical "
             f"for good. There are now many, which may be amounts. {_FIT_A_SAMPLE}"
         )
 
 
 def _with_vocabulary(columns: list[Column]) -> list[Categorical]:
-    """All but the days of timestamps, which are new in later rows as a matter of course."""
+    """Return the columns of categories, except timestamps' days, which are always new later."""
     return [
         column
         for column in columns
@@ -173,17 +173,17 @@ def _with_vocabulary(columns: list[Column]) -> list[Categorical]:
     ]
 
 
-def _is_mostly_unseen(column: Categorical, reading: list[tuple[str, int]]) -> bool:
-    n_cells = sum(count for _, count in reading)
-    unseen = [n for c, n in reading if c not in column.features and c not in column.rare]
+def _is_mostly_unseen(column: Categorical, reading: dict[str, int]) -> bool:
+    n_cells = sum(reading.values())
+    unseen = [n for c, n in reading.items() if not column.knows(c)]
     n_known = len(column.features) + len(column.rare)
     if n_cells < PREDICTED_ROWS or (n_known > kinds.FEW_VALUES and len(unseen) < PREDICTED_ROWS):
         return False  # such as one new user, with a row for each item on offer
     # Ids are often new. In training, this share of the cells held a value that had come before.
     usual = 1 - n_known / max(column.n_counted, n_known)
     n_seen, n_expected = n_cells - sum(unseen), usual * n_cells
-    chance = math.sqrt(n_expected * (1 - usual))  # the binomial's standard deviation
-    return n_seen < min(n_expected / 2, n_expected - 4 * chance)
+    deviation = math.sqrt(n_expected * (1 - usual))  # the binomial's standard deviation
+    return n_seen < min(n_expected / 2, n_expected - 4 * deviation)
 
 
 def _likely_cure(column: Categorical, examples: list[str]) -> str:

@@ -12,7 +12,7 @@ from handfm.encoding.cells import Cells
 from handfm.encoding.frames import CellError
 
 FEW_VALUES = 32  # up to this many distinct numbers can each have a feature
-STRAY_SHARE = 0.02  # among few numbers, words in no more than this share of rows are mistakes
+MISTAKE_SHARE = 0.02  # among few numbers, words in no more than this share of rows are mistakes
 TAGGED_SHARE = 0.1  # text is tags when this share of its rows holds the separator
 NEARLY_ALL = 0.9
 SAMPLE = 200  # distinct values that are looked at before a costly rule is tried on them all
@@ -31,8 +31,8 @@ _AMOUNT_WORDS = re.compile(
     r"ratio|percent|pct|duration|delay|tenure|time|timestamp|\w*days|(year|hour|minute|second)s?|"
     r"weeks|months|distance|length|width|height|weight|size|area|volume|speed|temperature|temp"
 )
-_DRESSED_NUMBER = re.compile(r"[-+(]?[$€£¥₹]? ?-?\d[\d,.' \xa0]{0,30}[$€£¥₹%)]?")
-_DRESS = re.compile(r"[$€£¥₹%,]")
+_FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£¥₹]? ?-?\d[\d,.' \xa0]{0,30}[$€£¥₹%)]?")
+_FORMATTING = re.compile(r"[$€£¥₹%,]")
 
 
 def default_n_bins(n_rows: int) -> int:
@@ -41,7 +41,7 @@ def default_n_bins(n_rows: int) -> int:
 
 
 def default_min_count(n_rows: int) -> int:
-    """A category seen once can only be memorised, but a small table has little else."""
+    """A category seen once can only be memorized, but a small table has little else."""
     return 1 if n_rows < 1000 else 2
 
 
@@ -49,13 +49,13 @@ class Choice(NamedTuple):
     kind: str
     reason: str
     is_guess: bool = False  # the user is warned
-    only_numbers: bool = False  # categories that are all numbers, where a later word is a slip
+    only_numbers: bool = False  # categories that are all numbers, where a later word is a mistake
     separator: str = "|"
     among: str = "words"  # which text is missing: a key of `values.MISSING`
 
 
 def choose(cells: Cells, asked: str | None, separator: str) -> Choice:
-    """The kind that was asked for, or else the one that the column shows."""
+    """Return the kind that was asked for, or else the one that the column shows."""
     if asked in (None, "tags", "vector"):
         separator = _separator_of(cells, separator)
     choice = _infer(cells, separator) if asked is None else Choice(asked, "as asked")
@@ -64,7 +64,7 @@ def choose(cells: Cells, asked: str | None, separator: str) -> Choice:
 
 
 def _separator_of(cells: Cells, setting: str) -> str:
-    """What separates a column's tags: the setting, unless the column shows another."""
+    """Return what separates a column's tags: the setting, unless the column shows another."""
     if cells.array is not None or _share_with(cells, setting) >= TAGGED_SHARE:
         return setting
     if _share_with(cells, "^") > 0.5:
@@ -110,7 +110,7 @@ def _declared(name: str) -> str:
 
 
 def _share(cells: Cells, chosen: list[bool]) -> float:
-    """The share of the filled rows that hold the chosen distinct values."""
+    """Return the share of the filled rows that hold the chosen distinct values."""
     if not any(chosen):
         return 0.0
     counts = cells.counts()
@@ -123,7 +123,7 @@ def _share_with(cells: Cells, mark: str) -> float:
 
 
 def _why_several(cells: Cells, separator: str) -> str | None:
-    """What shows that each cell holds several values, if anything does."""
+    """Return the reason to think that each cell holds several values, if there is one."""
     if any(isinstance(value, values.COLLECTIONS) for value in cells.distinct):
         return "lists"
     if any(isinstance(value, str) and lists.printed(value) for value in cells.distinct[:SAMPLE]):
@@ -164,18 +164,18 @@ def _are_timestamps(cells: Cells) -> bool:
 
 
 def _of_words(cells: Cells, words: list[int], numbers: Array, repeats: Array) -> Choice:
-    """The kind of a column with words in it, unless they are mistakes among numbers."""
+    """Return the kind of a column with words in it, unless they are mistakes among numbers."""
     counts = cells.counts()
     texts = {code: text for code in words if isinstance(text := cells.distinct[code], str)}
     word_rows, number_rows = counts[words].sum(), repeats.sum()
     if _named_as(cells.name) == "id":
         return Choice("categorical", "named like an id")
 
-    dressed = sum(
-        bool(_DRESS.search(text) and _DRESSED_NUMBER.fullmatch(text.strip()))
+    n_formatted = sum(
+        bool(_FORMATTING.search(text) and _FORMATTED_NUMBER.fullmatch(text.strip()))
         for text in texts.values()
     )
-    if dressed > FEW_VALUES and 2 * dressed > len(words):
+    if n_formatted > FEW_VALUES and 2 * n_formatted > len(words):
         row = cells.first_row(words)
         raise CellError(
             cells.name,
@@ -186,22 +186,22 @@ def _of_words(cells: Cells, words: list[int], numbers: Array, repeats: Array) ->
     if not len(numbers):
         return Choice("categorical", "not numbers")
     if _of_numbers(cells.name, numbers, repeats).kind == "binned":
-        # The words would change the kind. Only a wealth of them, as in ticket codes, may do so.
-        is_stray = len(words) <= max(min(3, len(numbers) - 1), len(numbers) // 20) or (
+        # The words would change the kind. Only many of them, as in ticket codes, may do so.
+        is_mistake = len(words) <= max(min(3, len(numbers) - 1), len(numbers) // 20) or (
             number_rows > word_rows and not _are_whole(numbers)
         )
     else:
-        # "5+" or a common "never" is one more level of a scale. A rare plain word is a slip.
-        is_rare = word_rows <= STRAY_SHARE * number_rows or (word_rows == 1 and number_rows >= 4)
-        is_stray = is_rare and any(map(values.is_plain_word, texts.values()))
-    if is_stray:
+        # "5+" or a common "never" is one more level of a scale. A rare plain word is a mistake.
+        is_rare = word_rows <= MISTAKE_SHARE * number_rows or (word_rows == 1 and number_rows >= 4)
+        is_mistake = is_rare and any(map(values.is_plain_word, texts.values()))
+    if is_mistake:
         row = cells.first_row(words)
         raise CellError(cells.name, row, values.not_a_number(cells.distinct[cells.codes[row]]))
     return Choice("categorical", "words and numbers")
 
 
 def _of_numbers(name: str, numbers: Array, repeats: Array) -> Choice:
-    """The kind of a numeric column, from its sorted distinct values and their counts."""
+    """Return the kind of a numeric column, from its sorted distinct values and their counts."""
     if not len(numbers):
         return Choice("categorical", EMPTY)
     named_as, whole = _named_as(name), _are_whole(numbers)
@@ -220,7 +220,7 @@ def _of_numbers(name: str, numbers: Array, repeats: Array) -> Choice:
 
 
 def _of_integers(numbers: Array, repeats: Array) -> Choice:
-    """Many distinct integers under a name that says nothing: only their shape is left."""
+    """Guess the kind of many distinct integers from their distribution, as the name is no help."""
     low, high = float(numbers[0]), float(numbers[-1])
     filled = len(numbers) / (high - low + 1)  # the share of the range that occurs
     if np.mean(numbers < 0) > 0.05 and max(-low, high) < 1e8:  # hashes are signed too, but huge

@@ -20,7 +20,7 @@ _SAMPLED = 2**16  # entries that `warn_if_indices_restart` looks at
 
 
 class Numbering(Sequence[str]):
-    """The field and the index that each feature stands for. It serves as the features' names.
+    """The field and the index of each feature. It serves as the features' names.
 
     A model keeps the names of its features, and so can read a later file alike.
     """

@@ -51,7 +51,7 @@ _FRACTION = re.compile(r"[+-]?(?:(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[eE][+-]?\d+)?|[0
 _MOMENT = re.compile(
     r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(?:\.(\d+))? ?(?:Z|UTC|([+-]\d\d):?(\d\d)?)?"
 )
-_SPELLED_MOMENT = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d{6})?)?")
+_STANDARD_MOMENT = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d{6})?)?")
 _SPACES = re.compile(r"[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 # Control characters, line breaks, changes of writing direction, and what XML can't hold.
 _UNPRINTABLE = re.compile(
@@ -130,7 +130,7 @@ def number_or_word(value: Any, among: str = "words") -> float | None:
 
 
 def number(value: Any) -> float:
-    """A finite number, or NaN for a missing cell."""
+    """Return a finite number, or NaN for a missing cell."""
     result = number_or_word(value, "numbers")
     if result is None:
         raise ValueError(not_a_number(value))
@@ -145,13 +145,13 @@ def is_missing(value: Any) -> bool:
 
 
 def with_plain_spaces(text: str) -> str:
-    """No-break and thin spaces as ordinary ones, from which nobody could tell them."""
+    """Replace no-break and thin spaces by ordinary ones, which look the same."""
     return _SPACES.sub(" ", text)
 
 
 def moment(category: str | None) -> datetime | None:
-    """The time that a category spells, or None. A date is its midnight."""
-    if category is not None and _SPELLED_MOMENT.fullmatch(category):
+    """Return the time that a category means, or None. A date is its midnight."""
+    if category is not None and _STANDARD_MOMENT.fullmatch(category):
         with suppress(ValueError):
             return datetime.fromisoformat(category)
     return None
@@ -163,9 +163,7 @@ def is_plain_word(text: str) -> bool:
 
 
 def compact(labels: Any) -> Any:
-    """Labels as an array. One of text gives each row the room of the longest, so long ones
-    become objects, which rows share.
-    """
+    """Return labels as an array. Long ones are objects, as text is padded to the longest."""
     is_long = any(isinstance(label, str) and len(label) > _LONG_LABEL for label in labels)
     return np.array(labels, object if is_long else None)
 
@@ -182,13 +180,13 @@ def infinite(value: Any) -> str:
 
 
 def shown(value: Any) -> str:
-    """A value as a message quotes it."""
+    """Return a value as a message quotes it."""
     text = repr(value.item() if isinstance(value, np.generic) else value)
     return printable(text if len(text) <= 60 else text[:57] + "...")
 
 
 def printable(text: str) -> str:
-    """Users' text for a terminal or a figure: control characters are spelled out, as in repr."""
+    """Escape the control characters in a user's text, as repr does, so that it can be shown."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

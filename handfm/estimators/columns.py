@@ -46,7 +46,7 @@ def of_categories(column: str, names: Sequence[str], row: Array, category: Array
 
 def of_amounts(column: str, x: Array, centre: float = 0.0, scale: float = 1.0) -> Levels:
     """Equally full ranges of centre + scale × x, each known by its mean. NaN is the last."""
-    edges = amounts.bin_edges(amounts.added(amounts.EMPTY, x), RANGES)
+    edges = amounts.bin_edges(amounts.add_counts(amounts.EMPTY, x), RANGES)
     level = np.where(np.isnan(x), len(edges) + 1, np.searchsorted(edges, x, side="right"))
     _, level = np.unique(level, return_inverse=True)
     offsets = scale * np.bincount(level, x) / np.bincount(level)
@@ -57,7 +57,7 @@ def of_amounts(column: str, x: Array, centre: float = 0.0, scale: float = 1.0) -
 
 
 def by_level(numbers: Array, levels: list[Levels]) -> tuple[list[Array], Table]:
-    """The levels, or pairs of levels, that occur; and the count, mean and spread in each."""
+    """Return the levels or pairs of levels that occur, and the count, mean and spread of each."""
     from scipy.sparse import csr_matrix
 
     row, cell, width = levels[0].row, levels[0].level, 1
@@ -144,7 +144,7 @@ class Columns:
         raise ValueError(f"The model reads no column {wanted!r}. Its columns are: {listed(names)}.")
 
     def levels(self, part: Part) -> Levels:
-        """The values that this part takes."""
+        """Return the values that this part takes."""
         if not part.fields or self._are_features:
             return self._amounts(part.name, part.fields[0] if part.fields else part.feature)
         encoded = self._encoded[part.fields[0]] if part.fields[0] < len(self._encoded) else None

@@ -23,12 +23,12 @@ from handfm.training import FittedState
 MAX_ENTRIES = 1000  # in one row, which then has 499,500 pairs
 MAX_STRENGTH_FIELDS = 2000  # a field by field matrix then takes 32 MB
 BLOCK = 2**17  # numbers in the largest array made at a time: few enough to stay in the cache
-PRINTED = 10  # linear terms, and pairs, in a row's text
+PRINTED = 10  # linear terms, and interactions, in a row's text
 BIAS = "<bias>"  # its place among the columns' totals
 
 
 class Pair(NamedTuple):
-    """What two entries of a row add to its score. Only AFM has an attention."""
+    """The interaction of two entries: what they add to a row's score. Only AFM has an attention."""
 
     first: str
     second: str
@@ -117,7 +117,7 @@ class Explanation:
         return RowExplanation(score, bias, list(zip(names, linear[0].tolist(), strict=True)), pairs)
 
     def top_pairs(self, row: int, n: int = 5) -> list[Pair]:
-        """The `n` pairs that move this row's score most, up or down, the largest first."""
+        """The `n` interactions that move this row's score most, up or down, the largest first."""
         return heapq.nlargest(checked_count(n, 0), self[row].pairs, lambda p: abs(p.contribution))
 
     @property
@@ -126,9 +126,9 @@ class Explanation:
         return list(map(self._columns.field_name, range(self._few_fields())))
 
     def field_strength(self) -> Array:
-        """(fields, fields): the absolute contributions of two fields' pairs, in an average row.
+        """(fields, fields): the absolute interactions between two fields, in an average row.
 
-        The matrix is symmetric. Its diagonal holds the pairs within a field, such as two tags.
+        The matrix is symmetric. Its diagonal is for interactions within a field, as of two tags.
         """
         F = self._few_fields()
         total = np.zeros(F * F)
@@ -143,7 +143,7 @@ class Explanation:
     def column_totals(self) -> Table:
         """A table of what each column adds to each row's score, with `<bias>` first.
 
-        A column has its linear terms, and half the term of each pair for each end that it holds.
+        A column has its linear terms, and half of an interaction for each of the two entries it has.
         So each row of the table sums to that row's score.
         """
         names, bias = self._columns.numbered[0], BIAS
@@ -177,7 +177,7 @@ class Explanation:
         return {"column": np.array(names, object)[order], "importance": importance[order]}
 
     def column_effect(self, column: str | int, other: str | int | None = None) -> Table:
-        """A table of how the score goes with a column's values, or with those of two columns.
+        """A table of how the score varies with a column's values, or with those of two columns.
 
         It has each `value` (or each `first` and `second`) that occurs, and in how many `rows`.
         `effect` is the mean, in those rows, of all the terms that either column takes part in,

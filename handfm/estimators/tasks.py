@@ -1,4 +1,4 @@
-"""What a classifier and a regressor each add: their targets and their predictions."""
+"""What a classifier and a regressor each add to `Estimator`: their loss and predictions."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -104,7 +104,7 @@ def _dump_column(column: Column) -> dict[str, Any]:
 
 
 def _restore_fitted(encoder: Encoder, state: Any) -> None:
-    saved = _list(state, "columns", dict)
+    saved = _get(state, "columns", list, dict)
     choices = {
         _get(column, "name", str): Choice(_get(column, "kind", str), _get(column, "reason", str))
         for column in saved
@@ -149,7 +149,7 @@ def _restored(column: Column, state: dict[str, Any]) -> Column:
         _require(column.kind == "categorical" or not column.only_numbers, "only_numbers is wrong")
         _require(not column.rare.keys() & column.features.keys(), "a category is listed twice")
     elif isinstance(column, Binned):
-        column.seen, column.edges = None, _list(state, "edges", float)
+        column.seen, column.edges = None, _get(state, "edges", list, float)
         bounds = [-math.inf, *column.edges, math.inf]
         _require(all(low < high for low, high in pairwise(bounds)), "bin edges do not rise")
     elif isinstance(column, Scaled):
@@ -160,26 +160,22 @@ def _restored(column: Column, state: dict[str, Any]) -> Column:
         column.size = _get(state, "size", int)
         _require(1 <= column.size <= Hashed.MAX_SIZE, "a hash size is out of range")
     elif isinstance(column, Vector):
-        centres, scales = (np.array(_list(state, key, float)) for key in ("centres", "scales"))
+        centres, scales = (np.array(_get(state, key, list, float)) for key in ("centres", "scales"))
         _require(len(centres) == len(scales), "centres and scales differ")
         _require(bool(np.isfinite([centres, scales]).all() and all(scales > 0)), "a scale is wrong")
         column.seen, column.size, column.centres, column.scales = None, len(scales), centres, scales
     return column
 
 
-def _get(state: Any, key: str, expected: type) -> Any:
-    _require(type(state[key]) is expected, f"{key} is not of type {expected.__name__}")
+def _get(state: Any, key: str, expected: type, of: type | None = None) -> Any:
+    """Return a value of the expected type, which may be a list `of` another."""
+    is_right = type(state[key]) is expected and (not of or set(map(type, state[key])) <= {of})
+    _require(is_right, f"{key} has the wrong type")
     return state[key]
 
 
-def _list(state: Any, key: str, expected: type) -> list[Any]:
-    items = _get(state, key, list)
-    _require(set(map(type, items)) <= {expected}, f"{key} is not a list of {expected.__name__}")
-    return list(items)
-
-
 def _pairs(state: Any, keys: str, values: str) -> dict[str, int]:
-    pairs = dict(zip(_list(state, keys, str), _list(state, values, int), strict=False))
+    pairs = dict(zip(_get(state, keys, list, str), _get(state, values, list, int), strict=False))
     _require(len(pairs) == len(state[keys]) == len(state[values]), f"{keys} and {values} differ")
     return pairs
 

@@ -321,12 +321,12 @@ def test_a_stream_gives_the_encoding_of_its_whole(monkeypatch):
         fit_chunks(Encoder(kinds), chunks())
 
 
-def test_a_long_streams_tally_stays_small_and_true(monkeypatch):
-    monkeypatch.setattr(amounts, "TALLY_SIZE", 1000)
+def test_a_long_streams_value_counts_stay_small_and_true(monkeypatch):
+    monkeypatch.setattr(amounts, "MOST_VALUES", 1000)
     x = np.sort(np.random.default_rng(0).normal(size=50_000))
     tally = amounts.EMPTY
     for chunk in np.split(x, 100):
-        tally = amounts.added(tally, chunk)
+        tally = amounts.add_counts(tally, chunk)
         assert len(tally.numbers) <= 1500
     shares = np.searchsorted(x, amounts.bin_edges(tally, 10)) / len(x)
     np.testing.assert_allclose(shares, np.arange(1, 10) / 10, atol=0.01)

@@ -1,0 +1,129 @@
+"""Measure what each default rule of training is worth, by leaving it out.
+
+    python docs/benchmarks/rules.py FOLDER
+
+Each table is cut from the accuracy page's data. On the full-size tables, no test row is used.
+"""
+
+import argparse
+import re
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from unittest.mock import patch
+
+import accuracy
+import numpy as np
+import pandas as pd
+from measuring import print_table
+
+from handfm import Encoder, metrics
+from handfm.solvers import defaults
+from handfm.solvers.sgd import Sgd
+from handfm.training import EarlyStopping, Training
+
+
+def only_calibration(solver: Sgd) -> Iterator[None]:
+    solver.calibrate_intercept()
+    yield from ()
+
+
+def with_patience(loop: Training, baseline: Sgd, to_beat: EarlyStopping) -> tuple:
+    stopping, history = EarlyStopping(0, to_beat.refit), []
+    for record, error in loop._epochs("", baseline, loop.hyperparameters.max_epochs):
+        history.append(record)
+        stopping.update(baseline.weights, error)
+        if len(history) >= stopping.best_epoch + loop.hyperparameters.patience:
+            break
+    return stopping, history
+
+
+# Each rule is left out by a patch, or by a hyperparameter.
+WITHOUT = {
+    "The linear baseline": patch.object(Sgd, "linear_baseline", lambda _: None),
+    "The baseline giving up early": patch.object(Training, "_run_linear_baseline", with_patience),
+    "The refit": {"refit": False},
+    "The last, slower epoch": patch.object(Sgd, "end_of_refit", only_calibration),
+    "That epoch and the calibration": patch.object(Sgd, "end_of_refit", lambda _: iter(())),
+    "Relaxing V's penalty": patch.multiple(defaults, FIRST_STRENGTH=1.0, RELAXATION=1.0),
+    "Smaller steps for a frequent w": patch.object(defaults, "USUAL_COUNT", 1e30),
+    "V's steps by the row's length": patch.object(defaults, "_row_gain", lambda _: 1.0),
+    "Smaller steps in very long rows": patch.object(defaults, "LONG_ROW", 1e30),
+    "w's penalty by the field's length": patch.object(defaults, "FULL_FIELD", 1),
+    "Bins by the number of rows": {"encoder": Encoder(n_bins=32)},
+    "Keeping rare categories in small tables": {"encoder": Encoder(min_count=2)},
+}
+
+
+def splits(table: pd.DataFrame, y: np.ndarray, n_train: int, n_seeds: int) -> Iterator[tuple]:
+    """Training and validation rows for each seed. A small training set is drawn again each time."""
+    for seed in range(n_seeds):
+        order = np.random.default_rng(seed if n_train <= 2000 else 0).permutation(len(y))
+        train, valid = order[:n_train], order[n_train : n_train + 16_000]
+        yield seed, table.iloc[train], y[train], table.iloc[valid], y[valid]
+
+
+def tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame, np.ndarray, int, int]]:
+    """Each table's name, columns, target, number of training rows and number of seeds."""
+    for name, X, y in [*accuracy._tables(folder), *accuracy._click_logs(folder)]:
+        X, y = X[~accuracy.fifth(len(y))], y[~accuracy.fifth(len(y))]
+        yield name, X, y, min(len(y) * 3 // 4, 60_000), 3
+        if name in ("Flights", "Coupon", "Bank"):
+            yield from ((f"{name}, {n:,} rows", X, y, n, 10) for n in (500, 2000))
+    for name, X, y, n in accuracy._hard_tables(folder):
+        if not name.startswith(("Flights", "Coupon", "Bank")) and n != 500:
+            yield (
+                re.sub(r", [\d,]+ rows", "", name),
+                X[:n],
+                y[:n],
+                n * 3 // 4,
+                10 if n <= 2000 else 3,
+            )
+    yield "MovieLens", *accuracy._movielens(folder, "u1.base"), 64_000, 2
+    rng = np.random.default_rng(0)
+    tags = pd.DataFrame({name: list(rng.integers(400, size=(8000, 5))) for name in "abc"})
+    effect, vectors = rng.normal(0, 1.5, 400), rng.normal(size=(3000, 300))
+    score = sum(effect[np.stack(tags[name])].mean(axis=1) for name in "abc")
+    yield "Three columns of five tags", tags, score > rng.logistic(size=8000), 4000, 3
+    y = vectors[:, :30].sum(axis=1) / 3 > rng.logistic(size=3000)
+    yield "A vector of 300", pd.DataFrame({"vector": list(vectors)}), y, 2001, 3
+
+
+def losses(all_tables: list, how: object) -> tuple[pd.Series, float]:
+    """The validation loss of FM and FFM on each table with each seed, and the time taken."""
+    settings, found, start = how if isinstance(how, dict) else {}, {}, time.process_time()
+    with nullcontext() if isinstance(how, dict) else how:
+        for name, table, y, n_train, n_seeds in all_tables:
+            is_binary = y.dtype == bool
+            for seed, X, y_train, X_valid, y_valid in splits(table, y, n_train, n_seeds):
+                for model in ("FM", "FFM"):
+                    task = "Classifier" if is_binary else "Regressor"
+                    fit = accuracy.make(model, task, random_state=seed, **settings).fit(X, y_train)
+                    found[name, seed, model] = (
+                        metrics.log_loss(y_valid, fit.predict_proba(X_valid))
+                        if is_binary
+                        else metrics.rmse(y_valid, fit.predict(X_valid))
+                    )
+    return pd.Series(found), time.process_time() - start
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    warnings.simplefilter("ignore")
+    all_tables = list(tables(parser.parse_args().folder))
+    losses(all_tables[1:2], {})  # compiles the kernels
+    usual, usual_time = losses(all_tables, {})
+
+    def line(rule: str) -> list[str]:
+        found, seconds = losses(all_tables, WITHOUT[rule])
+        by_seed = (100 * (found / usual - 1)).groupby(level=[0, 1]).mean().groupby(level=0)
+        change, error = by_seed.mean(), by_seed.sem()
+        worst = (change - 2 * error).idxmax()
+        largest = f"{change[worst]:+.2f}% ± {error[worst]:.2f} on {worst}"
+        return [rule, f"{change.mean():+.2f}%", largest, f"{seconds / usual_time:.1f}×"]
+
+    header = ("Without", f"Mean of {len(all_tables)} tables", "The clearest loss", "Time")
+    print_table(header, map(line, WITHOUT))
