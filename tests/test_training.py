@@ -1,4 +1,7 @@
-"""What early stopping holds out, what it may choose, and how it ends."""
+"""The training loop: the validation split, early stopping, the linear baseline and the refit."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -11,12 +14,13 @@ from toys import assert_same, scores
 import handfm
 from handfm import FMClassifier, FMRegressor, load, metrics
 from handfm.encoding import frames
+from handfm.solvers.sgd import Sgd
 
 STREAM = "--stream --chunk-rows 70"
 
 
 def rare_ids(n_rows=3000):
-    """Long-tailed ids with strong effects and no pairs. Their w takes many epochs to learn."""
+    """Long-tailed ids with strong effects and no interactions. Their w is slow to learn."""
     rng, shares = np.random.default_rng(0), 1 / np.arange(1, 401)
     ids = rng.choice(400, (8, n_rows), p=shares / shares.sum())
     score = np.take_along_axis(rng.normal(0, 1, (8, 400)), ids, axis=1).sum(axis=0)
@@ -34,11 +38,11 @@ def sh(tmp_path, monkeypatch, capsys):
     return shell_in(tmp_path, monkeypatch, capsys)
 
 
-# No pairs.
+# The linear baseline.
 
 
 @toys.each_classifier
-def test_where_pairs_only_overfit_the_model_is_the_linear_one(kind, tmp_path):
+def test_where_interactions_only_overfit_the_model_is_the_linear_one(kind, tmp_path):
     (X, y), (X_test, y_test) = parts(*rare_ids(9000), 3000)
     model = kind(random_state=0).fit(X, y)
     rows, test_rows = (model.encoder_.transform(part).tocsr() for part in (X, X_test))
@@ -52,7 +56,7 @@ def test_where_pairs_only_overfit_the_model_is_the_linear_one(kind, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(1, 6))
-def test_a_late_best_epoch_is_no_credit_to_pairs_while_w_is_still_being_learnt(seed):
+def test_the_baseline_is_given_time_to_learn_rare_ids(seed):
     train, _ = parts(*rare_ids(9000), 3000)
     assert not FMClassifier(random_state=seed).fit(*train).factors_.any()
 
@@ -72,12 +76,12 @@ def test_history_is_that_of_the_model_that_is_kept(metric, solver):
 
 
 @pytest.mark.parametrize("settings", [{"l2_factors": 0.05}, {"fit_linear": False}])
-def test_pairs_that_were_asked_for_stay(settings):
+def test_interactions_that_were_asked_for_stay(settings):
     assert FMClassifier(random_state=0, **settings).fit(*rare_ids()).factors_.any()
 
 
 @toys.each_classifier
-def test_a_model_with_no_pairs_can_go_on_to_learn_some(kind, tmp_path):
+def test_the_baseline_can_go_on_to_learn_interactions(kind, tmp_path):
     X, y = rare_ids()
     model = kind(random_state=0).fit(X, y)
     assert not model.factors_.any()
@@ -107,7 +111,7 @@ def test_a_continued_model_is_never_traded_for_a_new_linear_one():
     assert model.factors_.any()
 
 
-# The end, on all rows.
+# The refit.
 
 
 @toys.each_classifier
@@ -140,7 +144,7 @@ def test_calibration_leaves_a_bias_that_is_not_to_be_fitted():
     assert model.fit(*toys.table(FMClassifier)).intercept_ == 0
 
 
-# Which rows are held out, and whether they are learnt.
+# The validation split.
 
 
 @pytest.mark.parametrize("kind", [FMClassifier, FMRegressor])
@@ -196,3 +200,94 @@ def test_a_refit_never_throws_a_continued_model_away():
     with pytest.raises(ValueError, match="trains again from the beginning"):
         model.fit(X, y)
     assert np.array_equal(scores(model, X), before)
+
+
+# What the loop shows, and to whom.
+
+
+@pytest.mark.parametrize("data", [rare_ids, lambda: toys.table(FMClassifier, 2000)])
+def test_passes_has_every_pass_and_survives_saving(data, monkeypatch, tmp_path):
+    made, epoch = [], Sgd.epoch
+    monkeypatch.setattr(Sgd, "epoch", lambda *args: made.append(epoch(*args)) or dict(made[-1]))
+    model = handfm.AFMClassifier(pretrain_epochs=2, random_state=0).fit(*data())
+    assert [r["train_log_loss"] for r in model.passes_] == [r["train_log_loss"] for r in made]
+    stages = [(stage, list(own)) for stage, own in groupby(model.passes_, lambda r: r["stage"])]
+    expected = ["pretraining", "training", "linear baseline", "pretraining", "refit", "decay"]
+    if is_linear := not model.factors_.any():
+        del expected[3]
+    assert [stage for stage, _ in stages] == expected and is_linear == (data is rare_ids)
+    assert len(stages[-2][1]) == model.best_epoch_
+    stage, records = stages[1 + is_linear]
+    assert [{"stage": stage} | record for record in model.history_] == records
+    model.save(tmp_path / "model.npz")
+    assert load(tmp_path / "model.npz").passes_ == model.passes_
+
+
+@toys.each_estimator
+def test_the_best_epoch_has_the_lowest_validation_error(kind):
+    model = kind(random_state=0).fit(*toys.table(kind))
+    errors = [list(r.values())[-1] for r in model.passes_ if len(r) == 4]
+    assert list(model.history_[model.best_epoch_ - 1].values())[-1] == min(errors)
+
+
+def test_other_threads_see_the_old_model_until_the_fit_has_ended():
+    (X, y), answers = toys.table(FMClassifier), []
+    model = FMClassifier(random_state=0).fit(X, y)
+    before = scores(model, X)
+
+    def compare(in_training, _):
+        with ThreadPoolExecutor(1) as pool:
+            elsewhere = pool.submit(scores, model, X).result()
+        answers.append([np.array_equal(s, before) for s in (elsewhere, scores(in_training, X))])
+
+    model.fit(X, 1 - y, callbacks=[compare])
+    assert answers and all(answer == [True, False] for answer in answers)
+
+
+def test_a_callback_can_change_the_learning_rate():
+    X, y = toys.matrix(FMClassifier)
+    stop = [lambda model, _: model.set_params(learning_rate=1e-12)]
+    frozen = toys.exact(FMClassifier, max_epochs=4).fit(X, y, callbacks=stop)
+    assert_same(frozen, toys.exact(FMClassifier, max_epochs=1).fit(X, y), 1e-9)
+
+
+@pytest.mark.parametrize("data", [rare_ids, lambda: toys.table(FMClassifier, 2000)])
+def test_ctrl_c_during_the_refit_leaves_the_best_epoch(data, monkeypatch):
+    def interrupt(solver):
+        raise KeyboardInterrupt
+
+    X, y = data()
+    expected, model = (
+        FMClassifier(random_state=0, refit=False).fit(X, y),
+        FMClassifier(random_state=0),
+    )
+    monkeypatch.setattr(Sgd, "calibrate_intercept", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    assert_same(model, expected)
+
+
+def test_an_error_in_a_resumed_refit_leaves_the_checkpoint_as_it_was(monkeypatch, tmp_path):
+    X, y = toys.table(FMClassifier, 2000)
+    save = [
+        lambda m, r: m.save(tmp_path / "m.npz", training_state=True) if r["epoch"] == 2 else None
+    ]
+    whole = FMClassifier(random_state=0).fit(X, y, callbacks=save)
+    resumed = load(tmp_path / "m.npz").set_params(warm_start=True)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Sgd, "calibrate_intercept", lambda _: 1 / 0)
+        resumed.fit(X, y)
+    assert_same(resumed.fit(X, y), whole)
+
+
+@pytest.mark.parametrize("name", ["fm", "ffm", "afm"])
+def test_estimators_initialize_through_the_reference(name, monkeypatch):
+    module, kind = getattr(handfm.reference, name), getattr(handfm, f"{name.upper()}Classifier")
+    X, y = toys.matrix(kind)
+    still = {"optimizer": "sgd", "learning_rate": 1e-30}
+    usual, start = toys.arrays(toys.exact(kind, **still).fit(X, y)), module.start
+    monkeypatch.setattr(module, "start", lambda *a: {n: 2 * v for n, v in start(*a).items()})
+    doubled = toys.arrays(toys.exact(kind, **still).fit(X, y))
+    for block in usual.keys() - {"w0", "w"}:
+        assert usual[block].all()
+        np.testing.assert_allclose(doubled[block], 2 * usual[block])

@@ -116,7 +116,7 @@ def defaults(folder: Path) -> None:
 
 
 def _hard_tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame, np.ndarray, int]]:
-    """Tables where interactions are more of a risk than a help, each with its number of training rows."""
+    """Tables where interactions are a risk, each with its number of training rows."""
     from sklearn.datasets import load_breast_cancer, load_diabetes
 
     rng = np.random.default_rng(0)

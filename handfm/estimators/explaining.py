@@ -143,7 +143,7 @@ class Explanation:
     def column_totals(self) -> Table:
         """A table of what each column adds to each row's score, with `<bias>` first.
 
-        A column has its linear terms, and half of an interaction for each of the two entries it has.
+        A column has its linear terms, and each of its entries has half of each interaction.
         So each row of the table sums to that row's score.
         """
         names, bias = self._columns.numbered[0], BIAS
