@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from handfm import cli
-from handfm.io.delimited import iter_table
+from handfm import cli, read_chunks
 
 cli._parser = functools.cache(cli._parser)  # building it would take most of a small command's time
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -77,7 +76,7 @@ def write_csv(name, columns, **dialect):
 
 
 def read_table(path, **options):
-    (table,) = iter_table(path, 2**62, **options)
+    ((table, _),) = read_chunks(path, 2**62, format="table", **options)
     return table
 
 

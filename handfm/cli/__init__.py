@@ -4,61 +4,29 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from contextvars import copy_context
+from functools import cache, partial
+from importlib import import_module
 from typing import NoReturn
 
 from handfm import __version__
-from handfm.cli import (
-    console,
-    convert,
-    course,
-    demo,
-    evaluate,
-    explain,
-    export,
-    gradcheck,
-    grade,
-    predict,
-    recommend,
-    train,
-)
-from handfm.cli.flags import spelled
+from handfm.cli import console, flags
 from handfm.data.messages import as_flag
 
-COMMANDS = (
-    demo,
-    gradcheck,
-    train,
-    predict,
-    recommend,
-    evaluate,
-    explain,
-    convert,
-    export,
-    course,
-    grade,
-)
+COMMANDS = "demo gradcheck train predict recommend evaluate explain convert export course grade"
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED, TERMINATED = 1, 2, 130, 141, 143
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    shown: set[str] = set()
-
-    def warn(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in shown:  # a file may be read twice, or a chunk at a time
-            shown.add(str(message))
-            _report("warning", message)
-
+    warn_once = cache(partial(_report, "warning"))  # a file may be read twice, or in chunks
     with console.guarded(), warnings.catch_warnings():
-        warnings.showwarning = warn
-        in_python = as_flag.set(spelled)
-        try:
-            return _run(argv)
-        finally:
-            as_flag.reset(in_python)
+        warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
+        return copy_context().run(_run, argv)
 
 
 def _run(argv: Sequence[str] | None) -> int:
+    as_flag.set(flags.format_flag)  # in the copied context, so only while the command runs
     try:
         args = _parser().parse_args(argv)
         status = args.run(args) or 0
@@ -88,8 +56,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser("handfm", description="Factorization machines.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"handfm {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in COMMANDS:
-        name, summary = module.__name__.rpartition(".")[2], module.__doc__
+    for name in COMMANDS.split():
+        module = import_module(f"handfm.cli.{name}")
+        summary = module.__doc__
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

@@ -48,7 +48,7 @@ def as_text(message: object) -> str:
     return "\n".join(map(printable, str(message).split("\n")))
 
 
-class _Progress:
+class _Progress(io.TextIOBase):
     """stderr, which may be closed, or on a full disk."""
 
     def __init__(self, stream: TextIO | None) -> None:
@@ -60,9 +60,6 @@ class _Progress:
                 self._stream.write(text)
             _flush_or_abandon(self._stream)
         return len(text)
-
-    def flush(self) -> None:
-        """`write` has done that."""
 
     def isatty(self) -> bool:
         return self._stream is not None and not self._stream.closed and self._stream.isatty()
@@ -83,10 +80,8 @@ def _terminate(*_: object) -> None:
 
 @contextmanager
 def _handling(handler: Callable[[int, Any], None], *numbers: int) -> Iterator[None]:
-    is_main = threading.current_thread() is threading.main_thread()  # no other gets signals
-    before = {number: signal.signal(number, handler) for number in numbers if is_main}
-    try:
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # no other thread gets signals
+            for number in numbers:
+                stack.callback(signal.signal, number, signal.signal(number, handler))
         yield
-    finally:
-        for number, old in before.items():
-            signal.signal(number, old)

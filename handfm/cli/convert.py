@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from handfm.cli import flags, inputs, outputs, tasks
+from handfm.cli import flags, inputs, outputs
 from handfm.data.messages import warn
 from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
@@ -15,8 +15,9 @@ from handfm.encoding.frames import match
 from handfm.estimators.evaluating import trained_on
 from handfm.estimators.loading import load
 from handfm.estimators.reading import Stream
+from handfm.io.cells import numeric_columns
 from handfm.io.data_file import DataFile
-from handfm.io.opening import PACKINGS
+from handfm.io.opening import COMPRESSIONS, starts_with
 from handfm.io.sparse_writing import write_chunk
 from handfm.storage.encoders import Vocabulary, read_vocabulary, write_vocabulary
 
@@ -27,14 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     outputs.add_output(parser)
     add("--to", choices=["libffm", "libsvm"], help="Default: libsvm for a name like x.libsvm.")
-    add("--target", metavar="COLUMN", help="The column that becomes the label.")
-    add("--task", choices=tasks.TASKS, help="binary writes two labels as 0 and 1.")
+    add("--task", choices=inputs.TASKS, help="binary writes two labels as 0 and 1.")
     add("--save-vocabulary", type=outputs.file_name, metavar="FILE", help="Keep the numbering.")
     add("--vocabulary", metavar="FILE", help="Number the features as this file or model does.")
     add("-q", "--quiet", action="store_true", help="Do not show the columns' kinds.")
-    inputs.add_skipping(parser)
+    inputs.add_target(parser, has_weights=False)
     inputs.add_data(parser)
-    flags.add_encoder_settings(parser)
+    flags.add_encoder_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -42,18 +42,14 @@ def run(args: argparse.Namespace) -> None:
     file = inputs.data_file(args, args.data)
     if file.format != "table":
         raise ValueError(f"{file.path} is {file.format} text already. Give a CSV or TSV table.")
-    asked = flags.given_encoder(args, file)
+    given = flags.given_encoder(args, file)
     if args.vocabulary is None:
-        file = inputs.for_encoder(file, asked)
-        vocabulary = _learn(args, file, asked or Encoder())
+        file = replace(file, is_numeric=numeric_columns(given))
+        vocabulary = _fit_vocabulary(args, file, given or Encoder())
     else:
-        vocabulary = _load(args)
-        if asked is not None and asked.get_params() != vocabulary.encoder.get_params():
-            raise ValueError(
-                f"{args.vocabulary} has its own encoding of the columns. Give --kind, --drop and "
-                "the like as they were, or leave them out."
-            )
-        file = inputs.for_encoder(file, vocabulary.encoder)
+        vocabulary = _load_vocabulary(args)
+        flags.require_same_encoder(given, vocabulary.encoder, args.vocabulary)
+        file = replace(file, is_numeric=numeric_columns(vocabulary.encoder))
         if file.target is None and vocabulary.target is not None:
             columns = file.columns()
             with suppress(ValueError):  # a test file may come without its labels
@@ -61,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
     if file.target is None:
         warn("There is no --target column, so every label is written as 0.")
 
-    endings = tuple(ending + packing for ending in _LIBSVM_ENDINGS for packing in ("", *PACKINGS))
+    endings = tuple(ending + suffix for ending in _LIBSVM_ENDINGS for suffix in ("", *COMPRESSIONS))
     is_libsvm = (args.output or "").lower().endswith(endings)
     has_fields = args.to == "libffm" if args.to else not is_libsvm
     encoder, _, classes = vocabulary
@@ -79,20 +75,21 @@ def run(args: argparse.Namespace) -> None:
             write_vocabulary(args.save_vocabulary, vocabulary)
 
 
-def _learn(args: argparse.Namespace, file: DataFile, encoder: Encoder) -> Vocabulary:
+def _fit_vocabulary(args: argparse.Namespace, file: DataFile, encoder: Encoder) -> Vocabulary:
     classes = None
     with file.naming_errors():
-        counts = Stream(partial(tasks.chunks, file, args.chunk_rows), encoder).labels
+        counts = Stream(partial(inputs.training_chunks, file, args.chunk_rows), encoder).labels
         if file.target is not None:
-            classes = counts.classes() if tasks.choose(args.task, counts) == "binary" else None
+            if inputs.choose_task(args.task, counts) == "binary":
+                classes = counts.classes()
             outputs.say(args, targets.describe(classes))
     outputs.say(args, encoder.summary())
     return Vocabulary(encoder, file.target, classes)
 
 
-def _load(args: argparse.Namespace) -> Vocabulary:
+def _load_vocabulary(args: argparse.Namespace) -> Vocabulary:
     path = inputs.rereadable(args.vocabulary)
-    if not inputs.is_archive(path):
+    if not starts_with(path, inputs.ZIP_SIGNATURE):
         return read_vocabulary(path)
     model = load(path)
     if getattr(model, "encoder_", None) is None:

@@ -2,9 +2,11 @@
 
 import argparse
 import importlib.util
+import os
 from pathlib import Path
 
 from handfm.course.handout import course_files
+from handfm.io.opening import atomic_write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +23,9 @@ def run(args: argparse.Namespace) -> None:
     written = 0
     for name, text in files.items():
         path = folder / name
-        if _write_new(path, text):
+        if not os.path.lexists(path):
+            with atomic_write(path) as file:  # half a file would be kept as someone's work
+                file.write(text.encode())
             written += 1
         elif not path.is_file() or path.read_bytes() != text.encode():
             print(f"Kept your {path}. For a fresh copy, move it away and run this again.")
@@ -34,16 +38,3 @@ def run(args: argparse.Namespace) -> None:
     print("      marks the first assignment. After it come ffm, afm and fwfm.")
     if importlib.util.find_spec("matplotlib") is None:
         print("\nThe lessons draw figures, so first run: pip install matplotlib")
-
-
-def _write_new(path: Path, text: str) -> bool:
-    """Write a file, unless there is one."""
-    try:
-        with path.open("xb") as file:
-            file.write(text.encode())
-    except FileExistsError:
-        return False
-    except OSError:  # half a file would be kept next time, as someone's work
-        path.unlink(missing_ok=True)
-        raise
-    return True

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rows", type=flags.positive, metavar="N", help="Use only the first N flights."
     )
-    flags.add_settings(parser, ["backend"])
+    flags.add_hyperparameters(parser, ["backend"])
 
 
 def run(args: argparse.Namespace) -> None:
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     X = encoder.fit_transform(frames.take(table, train))
     X_test = encoder.transform(frames.take(table, test))
     shared: dict[str, Any] = {"max_epochs": MAX_EPOCHS, "random_state": 0}
-    shared |= flags.given_settings(args, FMClassifier)
+    shared |= flags.given_hyperparameters(args, FMClassifier)
     models = {
         "linear": FMClassifier(**shared).set_params(linear_only=list(table)),
         "FM": FMClassifier(**shared),

@@ -3,12 +3,13 @@
 import argparse
 import math
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from handfm import plots
-from handfm.cli import flags, inputs, outputs, pictures
+from handfm.cli import flags, inputs, outputs
 from handfm.encoding.values import printable
 from handfm.estimators.columns import Table
 from handfm.estimators.explaining import Explanation, largest_terms
@@ -60,9 +61,9 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("--csv needs a table: --by-column, --importance, --effect or --by-field.")
     args.top = args.top or (VALUES if args.effect else TERMS)
     outputs.check_outputs([args.output, args.plot], [args.model, args.data])
-    if args.plot is not None:
-        pictures.check(args.plot, "--plot")
-    model, file = inputs.model_and_data(args)
+    outputs.prepare_plot(args.plot, "--plot")
+    model = inputs.read_model(args, args.model)
+    file = inputs.data_for_model(args, model)
     model.set_params(backend="numpy")  # a few probabilities are not worth compiling for
 
     X = next(file.chunks((args.rows or ROWS_TO_AVERAGE) if is_summary else 1)).X
@@ -71,12 +72,14 @@ def run(args: argparse.Namespace) -> None:
     if is_summary:
         lines = _summary(why, args)
     elif args.csv:
-        lines = _totals(model, file, args, list(why.column_totals()))
+        names = list(why.column_totals())
+        totals = islice(_totals(model, file, args, names), args.rows)
+        lines = chain([outputs.csv_line(names)], totals)
     else:
-        lines = _rows(model, file, args)
+        lines = islice(_rows(model, file, args), args.rows or ROWS_TO_SHOW)
     outputs.write_lines(args.output, lines)
     if args.plot is not None:
-        pictures.write(args.plot, lambda: _draw(why, args))
+        outputs.write_plot(args.plot, _draw(why, args))
 
 
 def _draw(why: Explanation, args: argparse.Namespace) -> Any:
@@ -89,42 +92,34 @@ def _draw(why: Explanation, args: argparse.Namespace) -> Any:
     return plots.row_contributions(why, 0, args.top, by_column=args.by_column)
 
 
-def _chunks(file: DataFile, n_rows: float, chunk_rows: int) -> Iterator[tuple[Any, int, int]]:
-    """The chunks that hold the first rows, where each starts, and how many more are wanted."""
-    step = int(min(n_rows, chunk_rows))
-    for X, _, _, first_row in file.chunks(step):
-        yield X, first_row, int(min(n_rows - first_row, step))
-        if first_row + step >= n_rows:
-            return
-
-
 def _rows(model: Any, file: DataFile, args: argparse.Namespace) -> Iterator[str]:
-    for X, first_row, wanted in _chunks(file, args.rows or ROWS_TO_SHOW, args.chunk_rows):
+    """Yield a paragraph for each row, with its score and its largest terms."""
+    for X, _, _, first_row in file.chunks(min(args.rows or ROWS_TO_SHOW, args.chunk_rows)):
         with file.naming_errors(first_row):
             why = model.explain(X)
-            chances = model.predict_proba(X)[:, 1] if isinstance(model, Classification) else None
-            for row in range(min(len(why), wanted)):
+            p = model.predict_proba(X)[:, 1] if isinstance(model, Classification) else None
+            for row in range(len(why)):
                 terms = largest_terms(why, row, args.top, args.by_column)
-                heading = f"row {first_row + row + 1}: score {sum(t.value for t in terms):.6g}"
-                if chances is not None:
-                    heading += f", P({model.classes_.tolist()[1]!r}) = {chances[row]:.4g}"
-                yield from [""] * (first_row + row > 0) + [heading]
-                for ends, value, attention in terms:
+                text = f"row {first_row + row + 1}: score {sum(t.value for t in terms):.6g}"
+                if p is not None:
+                    text += f", P({model.classes_.tolist()[1]!r}) = {p[row]:.4g}"
+                for names, value, attention in terms:
                     share = "" if attention is None else f"  (attention {attention:.0%})"
-                    yield _line(f"{value:+.5g}", " × ".join(ends) + share)
+                    text += "\n" + _line(f"{value:+.5g}", " × ".join(names) + share)
+                yield "\n" * (first_row + row > 0) + text
 
 
 def _totals(
     model: Any, file: DataFile, args: argparse.Namespace, names: list[str]
 ) -> Iterator[str]:
-    yield outputs.csv_line(names)
-    chunk_rows = min(args.chunk_rows, math.ceil(CELLS / len(names)))
-    for X, first_row, wanted in _chunks(file, args.rows or math.inf, chunk_rows):
+    """Yield each row's total for each of the named columns, as a line of CSV."""
+    chunk_rows = min(args.chunk_rows, args.rows or CELLS, math.ceil(CELLS / len(names)))
+    for X, _, _, first_row in file.chunks(chunk_rows):
         with file.naming_errors(first_row):
             table = model.explain(X).column_totals()
             if list(table) != names:
                 raise ValueError("A field here is not among the model's. Leave its entries out.")
-        for row in np.column_stack(list(table.values()))[:wanted]:
+        for row in np.column_stack(list(table.values())):
             yield ",".join(map(repr, row.tolist()))
 
 

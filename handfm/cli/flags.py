@@ -1,41 +1,35 @@
 """A flag for each setting, made from the estimators' and the encoder's own declarations."""
 
 import argparse
-import dataclasses
 import inspect
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 from handfm.encoding import fitting
 from handfm.encoding.encoder import Encoder
-from handfm.encoding.fitting import KINDS
 from handfm.encoding.frames import match_all
 from handfm.estimators.classes import ESTIMATORS
 from handfm.io.data_file import DataFile
 from handfm.io.header import comma_list
 
-SETTINGS = {
-    field.name: field
-    for estimator in ESTIMATORS.values()
-    for field in dataclasses.fields(cast(Any, estimator))
-    if field.name not in ("encoder", "warm_start", "verbose")  # see --kind, --resume and --quiet
+PARAMETERS = {
+    name: parameter
+    for owner in (*ESTIMATORS.values(), Encoder)
+    for name, parameter in inspect.signature(owner).parameters.items()
+    if name not in ("encoder", "kinds", "warm_start", "verbose")  # see --kind, --resume and --quiet
 }
-ENCODER_SETTINGS = {
-    name: parameter.default
-    for name, parameter in inspect.signature(Encoder).parameters.items()
-    if name != "kinds"
-}
-_RENAMED = {"random_state": "--seed", "separator": "--tag-separator"}
+OF_ENCODER = [name for name in PARAMETERS if name in inspect.signature(Encoder).parameters]
+OF_MODELS = [name for name in PARAMETERS if name not in OF_ENCODER]
+_RENAMED = {"random_state": "seed", "separator": "tag_separator"}
 _ALIASES = {"n_factors": ["-k"], "max_epochs": ["--epochs"], "random_state": ["--random-state"]}
 _HELP = {
     "learning_rate": "The size of a step, or auto.",
     "patience": "Epochs without improvement, after which training stops.",
-    "use_attention": "Without it, AFM is exactly FM.",
+    "use_attention": "Without attention, AFM is exactly FM.",
     "random_state": "Makes the run repeatable.",
     "class_weight": "'balanced', or LABEL=WEIGHT,LABEL=WEIGHT. It shifts the probabilities.",
-    "linear_only": "Columns of a table, or feature numbers, to keep out of the interactions.",
     "fields": "For FFM on libsvm text: the field of feature 0, of feature 1, and so on.",
     "validation_fraction": "The share of rows in the validation set, without --valid.",
     "refit": "End by training on the validation set too. auto: only without --valid.",
@@ -43,51 +37,58 @@ _HELP = {
 
 
 def flag(name: str) -> str:
-    return _RENAMED.get(name, "--" + name.replace("_", "-"))
+    return "-" + name if len(name) == 1 else "--" + _RENAMED.get(name, name).replace("_", "-")
 
 
-def add_settings(parser: argparse.ArgumentParser, names: Iterable[str] = SETTINGS) -> None:
-    group = parser.add_argument_group("hyperparameters")
-    described = _descriptions(*ESTIMATORS.values())
+def add_hyperparameters(
+    parser: argparse.ArgumentParser, names: list[str], title: str = "hyperparameters"
+) -> Any:
+    """Add a group of flags, whose types, defaults and help come from the Python classes."""
+    group = parser.add_argument_group(title)
+    described = _descriptions(*ESTIMATORS.values(), Encoder)
     for name in names:
-        annotation, default = str(SETTINGS[name].type), SETTINGS[name].default
-        how: dict[str, Any] = {"type": _number_or_text, "metavar": "X"}
+        annotation, default = str(PARAMETERS[name].annotation), PARAMETERS[name].default
+        convert = str if name == "separator" else _number_or_text
+        how: dict[str, Any] = {"type": convert, "metavar": "X"}
         if "bool" in annotation:
             how = {"action": argparse.BooleanOptionalAction}
         elif "Sequence" in annotation:
             how = {"type": comma_list, "action": "extend", "metavar": "A,B"}
-        text = _help(described.get(name, ""), default if names is SETTINGS else None)
-        group.add_argument(flag(name), *_ALIASES.get(name, []), dest=name, help=text, **how)
+        text = _help(described.get(name, ""), default if names in (OF_MODELS, OF_ENCODER) else None)
+        group.add_argument(flag(name), *_ALIASES.get(name, []), help=text, **how)
+    return group
 
 
-def add_encoder_settings(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("how a table's columns become features")
+def add_encoder_options(parser: argparse.ArgumentParser) -> None:
+    group = add_hyperparameters(parser, OF_ENCODER, "how a table's columns become features")
     group.add_argument(
         "--kind",
         action="append",
         type=_column_and_kind,
         metavar="COLUMN=KIND",
-        help=f"One of {', '.join(KINDS)}. Repeat it for more columns. The rest are inferred.",
+        help=f"One of {', '.join(fitting.KINDS)}. Repeat it for more columns. The rest are inferred.",
     )
     group.add_argument(
         "--drop", action="extend", type=comma_list, metavar="A,B", help="Columns to leave out."
     )
-    described = _descriptions(Encoder)
-    for name, default in ENCODER_SETTINGS.items():
-        group.add_argument(
-            flag(name),
-            dest=f"encoder_{name}",
-            type=str if name == "separator" else _number_or_text,
-            metavar="X",
-            help=_help(described.get(name, ""), default),
-        )
 
 
-def given_settings(args: argparse.Namespace, estimator: type) -> dict[str, Any]:
-    """The settings that were typed. The others keep their defaults, or their saved values."""
-    given = {name: v for name in SETTINGS if (v := getattr(args, name, None)) is not None}
+def given_values(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Return the values of the flags that were typed, under their names in Python."""
+    values = {name: getattr(args, _RENAMED.get(name, name), None) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def refuse(args: argparse.Namespace, names: Iterable[str], reason: str) -> None:
+    for name, value in given_values(args, names).items():
+        if value is not False:
+            raise ValueError(f"{flag(name)} {reason}. Leave it out.")
+
+
+def given_hyperparameters(args: argparse.Namespace, estimator: type) -> dict[str, Any]:
+    """Return the hyperparameters that were typed. The rest keep a default or saved value."""
     own = inspect.signature(estimator).parameters
-    for name in given:
+    for name in (given := given_values(args, [*OF_MODELS, *own])):
         if name not in own:
             raise ValueError(
                 f"{flag(name)} is not a hyperparameter of an {estimator.__name__}. Leave it out, "
@@ -102,7 +103,7 @@ def given_settings(args: argparse.Namespace, estimator: type) -> dict[str, Any]:
 
 def given_encoder(args: argparse.Namespace, file: DataFile, *more: DataFile) -> Encoder | None:
     """An unfitted encoder as the flags describe it, or None if they say nothing of one."""
-    given = {n: v for n in ENCODER_SETTINGS if (v := getattr(args, f"encoder_{n}")) is not None}
+    given = given_values(args, OF_ENCODER)
     kinds = dict(args.kind or ()) | dict.fromkeys(args.drop or (), "drop")
     if not (given or kinds):
         return None
@@ -124,6 +125,14 @@ def given_encoder(args: argparse.Namespace, file: DataFile, *more: DataFile) -> 
     return encoder
 
 
+def require_same_encoder(given: Encoder | None, saved: Encoder | None, path: str) -> None:
+    if given is not None and given.get_params() != (saved or Encoder()).get_params():
+        raise ValueError(
+            f"{path} has its own encoding of the columns, which can't change. Give --kind, --drop "
+            "and the like as they were, or leave them out."
+        )
+
+
 def positive(text: str) -> int:
     """The type of a flag that counts something."""
     if not (text.isdecimal() and 0 < int(text) < 2**62):
@@ -131,7 +140,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def spelled(name: str, value: Any) -> str:
+def format_flag(name: str, value: Any) -> str:
     """A setting, and perhaps its value, as a message should give it on the command line."""
     if isinstance(value, bool):
         return flag(name) if value else "--no-" + flag(name)[2:]
@@ -174,8 +183,8 @@ def _descriptions(*classes: type) -> dict[str, str]:
 def _help(description: str, default: Any) -> str:
     shown = {True: "on", False: "off"}[default] if isinstance(default, bool) else default
     text = description if default is None else f"{description} Default: {shown}."
-    return re.sub(r"`(\w+)`", _flag_if_setting, text).replace("%", "%%").strip()
+    return re.sub(r"`(\w+)`", _flag_if_hyperparameter, text).replace("%", "%%").strip()
 
 
-def _flag_if_setting(found: re.Match[str]) -> str:
-    return flag(found[1]) if found[1] in SETTINGS else found[1]
+def _flag_if_hyperparameter(found: re.Match[str]) -> str:
+    return flag(found[1]) if found[1] in OF_MODELS else found[1]

@@ -4,25 +4,29 @@ import argparse
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from handfm.cli import flags
 from handfm.data.configurable import require_valid
-from handfm.data.messages import ArgumentError
-from handfm.encoding.encoder import Encoder
+from handfm.data.messages import warn
 from handfm.encoding.frames import listed
+from handfm.encoding.targets import MANY, LabelCounts
 from handfm.estimators.evaluating import trained_on
 from handfm.estimators.hyperparameters import CHECKS
 from handfm.estimators.loading import load, load_libffm_model
 from handfm.estimators.recommender import FMRecommender
-from handfm.io.cells import holds_numbers
-from handfm.io.data_file import CHUNK_ROWS, FORMATS, DataFile, find_format
-from handfm.io.opening import Copy, FilePath
+from handfm.estimators.supervised import Estimator
+from handfm.io.cells import numeric_columns
+from handfm.io.data_file import CHUNK_ROWS, FORMATS, Chunk, DataFile, find_format
+from handfm.io.delimited import Layout
+from handfm.io.opening import Copy, FilePath, starts_with
 from handfm.storage.libffm import NotLibffmError
 
-ZIP_MAGIC = b"PK\x03\x04"  # how an .npz file starts
+TASKS = ("binary", "regression")
+ZIP_SIGNATURE = b"PK\x03\x04"  # the first bytes of an .npz file
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
@@ -57,82 +61,71 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_skipping(parser: argparse.ArgumentParser) -> None:
-    """For the commands that need targets. `predict` must keep a line for every row."""
-    parser.add_argument(
-        "--skip-unlabelled", action="store_true", help="Leave out the rows that have no target."
-    )
+def add_target(parser: argparse.ArgumentParser, has_weights: bool = True) -> None:
+    """Add the flags of the commands that need targets. `predict` keeps every row."""
+    add = parser.add_argument
+    add("--target", metavar="COLUMN", help="A table's target. Default: the model's, if it has one.")
+    if has_weights:
+        add("--weight", metavar="COLUMN", help="A table's column of sample weights.")
+    add("--skip-unlabelled", action="store_true", help="Leave out the rows that have no target.")
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="A handfm model, or libffm's binary one.")
 
 
-def add_model_and_data(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
-    add_data(parser)
-    flags.add_settings(parser, ["backend", "n_jobs"])
-
-
-def model_and_data(args: argparse.Namespace, model: Any = None) -> tuple[Any, DataFile]:
-    """What `add_model_and_data` asked for. `model` is MODEL, if that has been read."""
-    model = model or read_model(args.model)
-    require_valid(settings := flags.given_settings(args, type(model)), CHECKS)
-    model.set_params(**settings)
-    return model, for_model(data_file(args, args.data), model)
-
-
-def read_model(name: str) -> Any:
-    """A classifier or a regressor."""
-    if isinstance(model := read_any_model(name), FMRecommender):
-        raise ValueError(
-            f"{name} is a recommender, which is for `handfm recommend`, `handfm evaluate` and "
-            "`handfm train --model recommender`."
-        )
-    return model
-
-
-def read_any_model(name: str) -> Any:
+def read_model(args: argparse.Namespace, name: str, kind: Any = Estimator) -> Any:
+    """Read a model of handfm or libffm, which must be a `kind`, and give it its flags."""
     path = rereadable(name)
     try:
-        return load(path) if is_archive(path) else load_libffm_model(path)
+        model = load(path) if starts_with(path, ZIP_SIGNATURE) else load_libffm_model(path)
     except NotLibffmError:
         raise ValueError(
             f"{path} is not a model of handfm or of libffm. Give a file that `handfm train` "
             "wrote. MODEL comes before DATA."
         ) from None
-
-
-def is_archive(path: FilePath) -> bool:
-    with open(path, "rb") as file:
-        return file.read(len(ZIP_MAGIC)) == ZIP_MAGIC
-
-
-def data_file(args: argparse.Namespace, name: str) -> DataFile:
-    path = rereadable(name)
-    if is_archive(path):
-        raise ValueError(
-            f"{path} is a model, a spreadsheet or another zip archive, where text is needed. Save "
-            "a spreadsheet as CSV, and unpack an archive."
-        )
-    return DataFile(
-        path,
-        args.format or find_format(path, args.encoding, args.columns),
-        getattr(args, "target", None),
-        getattr(args, "weight", None),
-        *(args.separator, args.decimal, args.header_line, args.encoding),
-        names=args.columns,
-        per_field=args.per_field,
-        skip_unlabelled=getattr(args, "skip_unlabelled", False),
+    if isinstance(model, kind):
+        require_valid(given := flags.given_hyperparameters(args, type(model)), CHECKS)
+        return model.set_params(**given)
+    training = "`handfm train --model recommender`"
+    if kind is FMRecommender:
+        raise ValueError(f"{name} is not a recommender. Make one with {training}.")
+    raise ValueError(
+        f"{name} is a recommender, which is for `handfm recommend`, `handfm evaluate` and "
+        f"{training}."
     )
 
 
-def for_model(file: DataFile, model: Any) -> DataFile:
-    """The file, to be read as the model's training file was."""
-    require_format(file, trained_on(model).formats)
-    # The model knows whether its indices restart in each field, so nobody need be asked.
-    file = replace(file, dtype=trained_on(model).dtype, per_field=bool(file.per_field))
-    return for_encoder(file, model.encoder_)
+def data_file(args: argparse.Namespace, name: str, **options: Any) -> DataFile:
+    """Describe a file by the flags of `add_data`. The `options` of `DataFile` override them."""
+    if starts_with(path := rereadable(name), ZIP_SIGNATURE):
+        raise ValueError(
+            f"{path} is a model, a spreadsheet or another zip archive, where text is needed. Save "
+            "a spreadsheet as CSV, and extract the files from an archive."
+        )
+    names = "format", "target", "weight", "encoding", "per_field", "skip_unlabelled"
+    options = flags.given_values(args, names) | options
+    options["format"] = options.get("format") or find_format(path, args.encoding, args.columns)
+    layout = Layout(args.separator, args.decimal, args.header_line, args.columns)
+    return DataFile(path, layout=layout, **options)
+
+
+def data_for_model(args: argparse.Namespace, model: Any) -> DataFile:
+    """Return DATA, to be read as the model's training file was."""
+    if isinstance(model, FMRecommender):
+        ids = dict.fromkeys((model.user, model.item), False)
+        return data_file(args, args.data, format=args.format or "table", is_numeric=ids)
+    trained = trained_on(model)
+    # The model knows whether its indices restart in each field, so the reader need not warn.
+    known = {"per_field": bool(args.per_field), "is_numeric": numeric_columns(model.encoder_)}
+    file = data_file(args, args.data, dtype=trained.dtype, **known)
+    require_format(file, trained.formats)
+    return file
+
+
+def id_table(name: str, ids: str, encoding: str) -> DataFile:
+    """Describe a table of users or items, whose column `ids` is read as text."""
+    return DataFile(rereadable(name), "table", encoding=encoding, is_numeric={ids: False})
 
 
 def require_format(file: DataFile, wanted: list[str]) -> None:
@@ -144,11 +137,6 @@ def require_format(file: DataFile, wanted: list[str]) -> None:
             f"format {' or '.join(map(repr, wanted))}. Give a file like the training file or, if "
             "this one was misread, --format."
         )
-
-
-def for_encoder(file: DataFile, encoder: Encoder | None) -> DataFile:
-    """The file, told which columns hold numbers: that decides whether "?" is a missing cell."""
-    return file if encoder is None else replace(file, holds_numbers=holds_numbers(encoder))
 
 
 def with_target(file: DataFile, saved_name: str | None) -> DataFile:
@@ -163,16 +151,24 @@ def with_target(file: DataFile, saved_name: str | None) -> DataFile:
     )
 
 
-@contextmanager
-def naming_errors(main: DataFile, **others: DataFile) -> Iterator[None]:
-    """Name the file and the line in any error. `others` are the files of further arguments."""
-    try:
-        with main.naming_errors():
-            yield
-    except ArgumentError as error:
-        name, cause = error.args
-        with others[name].naming_errors():
-            raise cause from None
+def choose_task(given: str | None, labels: LabelCounts) -> str:
+    """Return the task that was given. Otherwise more than two numbers mean a regression."""
+    numbers = labels.numbers or []
+    if given is None and 2 < len(numbers) <= MANY and all(y.is_integer() for y in numbers):
+        warn(
+            f"The target takes {len(numbers)} integer values, so the task is taken to be "
+            "regression. Give --task regression to confirm that. A classifier needs two classes."
+        )
+    return given or ("regression" if len(numbers) > 2 else "binary")
+
+
+def training_chunks(file: DataFile, chunk_rows: int) -> Iterator[Chunk]:
+    """Read chunks in which whole numbers in y are integers, as class labels should be."""
+    for chunk in file.chunks(chunk_rows):
+        y = chunk.y
+        if y is not None and y.dtype.kind == "f" and np.all((y == np.floor(y)) & (abs(y) < 2**53)):
+            chunk = chunk._replace(y=y.astype(np.int64))
+        yield chunk
 
 
 def rereadable(name: str) -> FilePath:

@@ -4,18 +4,18 @@ import argparse
 import csv
 import io
 import os
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import IO, Any
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, suppress
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, BinaryIO
 
 from handfm.cli.console import as_text
 from handfm.encoding.values import number_or_word, printable
-from handfm.io.opening import atomic_write_packed
+from handfm.io.opening import atomic_write, atomic_write_compressed, file_to_replace, spooled
 
-_SPOOL_BYTES = 2**23  # a longer result waits on disk
+IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
@@ -26,14 +26,9 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -
     """Refuse now, before any long work, a path that could not or must not be written."""
     taken = [path for path in inputs if path is not None]
     for path in outputs:
-        if path is None or path == "-" or _is_stream(path):
+        if path is None or path == "-" or (target := file_to_replace(path)) is None:
             continue
-        folder = os.path.dirname(os.path.realpath(path))
-        if os.path.isdir(path) or not os.path.basename(path):
-            raise ValueError(f"Can't write {path!r}: that names a folder. Give a file's name.")
-        if not os.path.isdir(folder):
-            raise ValueError(f"Can't write {path}: there is no folder {folder}. Create it.")
-        if not os.access(folder, os.W_OK | os.X_OK):
+        if not os.access(folder := os.path.dirname(target), os.W_OK | os.X_OK):
             raise ValueError(f"Can't write {path}: the folder {folder} is read-only.")
         if any(other and is_same_file(path, other) for other in taken):
             raise ValueError(
@@ -60,27 +55,42 @@ def file_name(text: str) -> str:
     return text
 
 
-@contextmanager
-def result(path: str | None) -> Iterator[Any]:
-    """A binary file for a result. A stream gets nothing until the result is complete."""
-    if path is not None and path != "-" and not _is_stream(path):
-        with atomic_write_packed(path) as file:
-            yield file
-        return
-    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-        yield spool
-        spool.seek(0)
-        if path is None or path == "-":
-            _copy(spool, sys.stdout.buffer)
-        else:
-            with open(path, "ab") as stream:
-                _copy(spool, stream)
+def result(path: str | None) -> AbstractContextManager[BinaryIO]:
+    """Open a binary file for a result. Without a path, the result goes to stdout."""
+    if path is None or path == "-":
+        return spooled(sys.stdout.buffer)
+    return atomic_write_compressed(path)
 
 
 def write_lines(path: str | None, lines: Iterable[str]) -> None:
     with result(path) as file:
         for line in lines:
             file.write(f"{line}\n".encode(errors="backslashreplace"))
+
+
+def write_metrics(path: str | None, metrics: Mapping[str, float]) -> None:
+    """Write a line for each metric, with a tab between its name and its value."""
+    lines = (f"{name}\t{x:{'d' if isinstance(x, int) else '.7g'}}" for name, x in metrics.items())
+    write_lines(path, lines)
+
+
+def prepare_plot(path: str | None, flag: str, other_endings: tuple[str, ...] = ()) -> None:
+    """Load matplotlib if `path` is an image, so that no long work is lost for lack of it."""
+    if path is None or path.lower().endswith(other_endings):
+        return
+    if not path.lower().endswith(IMAGES):
+        endings = ", ".join(other_endings + IMAGES)
+        raise ValueError(f"{flag} must end in one of {endings}, got {path!r}.")
+    if find_spec("matplotlib") is None:
+        fix = f"give {flag} a {other_endings[0]} name" if other_endings else f"leave {flag} out"
+        raise ValueError(f"A plot needs matplotlib. Install it, or {fix}.")
+    import_module("matplotlib").use("agg")  # there may be no screen
+
+
+def write_plot(path: str, axes: Any) -> None:
+    with atomic_write(path) as file:
+        axes.figure.savefig(file, format=path.rpartition(".")[2].lower(), dpi=150)
+    import_module("matplotlib.pyplot").close(axes.figure)
 
 
 def csv_line(cells: Iterable[Any]) -> str:
@@ -97,13 +107,3 @@ def say(args: argparse.Namespace, message: str) -> None:
     """Progress, which goes to stderr."""
     if not args.quiet:
         print(as_text(message), file=sys.stderr)
-
-
-def _copy(source: IO[bytes], stream: IO[bytes]) -> None:
-    shutil.copyfileobj(source, stream)
-    stream.flush()
-
-
-def _is_stream(path: str) -> bool:
-    is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
-    return is_special or os.path.abspath(path).startswith(("/dev/stdout", "/dev/fd/"))

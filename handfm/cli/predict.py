@@ -2,13 +2,15 @@
 
 import argparse
 
-from handfm.cli import inputs, outputs
+from handfm.cli import flags, inputs, outputs
 from handfm.estimators.evaluating import raw_scores
 from handfm.estimators.tasks import Classification
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    inputs.add_model_and_data(parser)
+    inputs.add_model(parser)
+    inputs.add_data(parser)
+    flags.add_hyperparameters(parser, ["backend", "n_jobs"])
     outputs.add_output(parser)
     parser.add_argument(
         "--raw", action="store_true", help="Print the score: log-odds, or a count's log."
@@ -17,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     outputs.check_outputs([args.output], [args.model, args.data])
-    model, file = inputs.model_and_data(args)
+    model = inputs.read_model(args, args.model)
+    file = inputs.data_for_model(args, model)
     with outputs.result(args.output) as output:
         for X, _, _, first_row in file.chunks(args.chunk_rows):
             with file.naming_errors(first_row):

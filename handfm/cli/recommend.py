@@ -3,8 +3,11 @@
 import argparse
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
-from handfm.cli import flags, outputs, recommender
+from handfm.cli import flags, inputs, outputs
+from handfm.encoding.frames import match
+from handfm.estimators.recommender import FMRecommender
 
 ROWS = 2**20  # of the result, in memory at a time
 
@@ -13,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="A file from `handfm train --model recommender`.")
     add("ids", nargs="*", metavar="USER", help="Default: every user.")
-    recommender.add_lists(parser)
+    add_list_options(parser)
     add(
         "--taken",
         action="append",
@@ -22,17 +25,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--exclude", action="append", metavar="ITEM", help="Leave it out. Repeat it for more.")
     outputs.add_output(parser)
-    flags.add_settings(parser, ["backend"])
+    flags.add_hyperparameters(parser, ["backend"])
+
+
+def add_list_options(parser: Any) -> None:
+    """Add the flags that `evaluate` shares with this command."""
+    add = parser.add_argument
+    add("-n", type=flags.positive, metavar="N", help="The length of a list. Default: 10.")
+    add("--among", metavar="FILE", help="A table whose column of items lists the candidates.")
+    add(
+        "--exclude-seen",
+        action=argparse.BooleanOptionalAction,
+        help="Leave out the items that a user has interacted with. Default: on.",
+    )
+
+
+def list_options(args: argparse.Namespace, model: FMRecommender) -> dict[str, Any]:
+    among = None
+    if args.among is not None:
+        file = inputs.id_table(args.among, model.item, getattr(args, "encoding", "utf-8"))
+        table = file.read().X
+        with file.naming_errors():
+            among = table[match(model.item, table)]
+    return {"n": args.n or 10, "among": among, "exclude_seen": args.exclude_seen is not False}
 
 
 def run(args: argparse.Namespace) -> None:
-    model = recommender.read(args.model)
-    settings = recommender.list_settings(args, model)
-    settings |= {"history": args.taken, "exclude": args.exclude}
+    outputs.check_outputs([args.output], [args.model, args.among])
+    model = inputs.read_model(args, args.model, FMRecommender)
+    options = list_options(args, model) | {"history": args.taken, "exclude": args.exclude}
     if args.ids or args.taken:
         groups = [args.ids or None]
     else:
-        users, size = model.users_, ROWS // settings["n"] + 1
+        users, size = model.users_, ROWS // options["n"] + 1
         groups = [users[start : start + size] for start in range(0, len(users), size)]
 
     @cache
@@ -42,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
     def lines() -> Iterator[str]:
         yield "user,rank,item,score"
         for group in groups:
-            columns = (column.tolist() for column in model.recommend(group, **settings).values())
+            columns = (column.tolist() for column in model.recommend(group, **options).values())
             for user, rank, item, score in zip(*columns, strict=True):
                 yield f"{cell(user)},{rank},{cell(item)},{score:.7g}"
 

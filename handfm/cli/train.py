@@ -2,19 +2,26 @@
 
 import argparse
 import copy
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from handfm.cli import console, flags, history, inputs, outputs, recommender, tasks
+from handfm import plots
+from handfm.cli import console, flags, inputs, outputs
 from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
-from handfm.encoding.targets import LabelCounts
 from handfm.estimators.classes import ESTIMATORS
 from handfm.estimators.evaluating import check_hyperparameters, remember_target, trained_on
 from handfm.estimators.reading import Stream
+from handfm.estimators.recommender import FMRecommender
+from handfm.io.cells import numeric_columns
+from handfm.io.chunking import ALL_ROWS
 from handfm.io.data_file import DataFile
+
+_RECOMMENDER_ONLY = ("user", "item", "time", "users", "items", "n_negatives")
+_SUPERVISED_ONLY = ("task", "target", "weight", "valid", "stream", "skip_unlabelled")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,68 +33,117 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=[*dict.fromkeys(model for model, _ in ESTIMATORS), "recommender"],
         help="Default: ffm for libffm text, and otherwise fm.",
     )
-    add("--task", choices=tasks.TASKS, help="Default: binary if there are two labels.")
-    add("--target", metavar="COLUMN", help="The column of a table that is to be predicted.")
-    add("--weight", metavar="COLUMN", help="A column of a table that weighs each row's loss.")
+    add("--task", choices=inputs.TASKS, help="Default: binary if there are two labels.")
     add("--valid", metavar="FILE", help="The validation set, in the format of DATA.")
     add("--stream", action="store_true", help="Hold only one chunk of DATA in memory.")
     add("--history", type=to_file, metavar="FILE", help="Each epoch's losses: .csv, or an image.")
-    add(
-        "--checkpoint",
-        type=to_file,
-        metavar="FILE",
-        help="Save a checkpoint here after each epoch.",
-    )
+    add("--checkpoint", type=to_file, metavar="FILE", help="Save a checkpoint after each epoch.")
     add("--resume", metavar="FILE", help="Finish a checkpoint's fit, or train a model further.")
     add("-q", "--quiet", action="store_true", help="Report no progress.")
-    recommender.add_training(parser)
-    inputs.add_skipping(parser)
+    add = parser.add_argument_group("for --model recommender, where DATA is a log").add_argument
+    add("--user", metavar="COLUMN", help="The users' ids. Default: user.")
+    add("--item", metavar="COLUMN", help="The items' ids. Default: item.")
+    add("--time", metavar="COLUMN", help="The interactions' times: dates, ISO text or numbers.")
+    for name in ("users", "items"):
+        add(f"--{name}", metavar="FILE", help=f"A table with a header: {name}' ids and features.")
+    add("--n-negatives", type=flags.positive, metavar="N", help="Negative samples in each step.")
+    inputs.add_target(parser)
     inputs.add_data(parser)
-    flags.add_encoder_settings(parser)
-    flags.add_settings(parser)
+    flags.add_encoder_options(parser)
+    flags.add_hyperparameters(parser, flags.OF_MODELS)
 
 
 def run(args: argparse.Namespace) -> None:
-    _check_paths(args)
-    if args.model == "recommender":
-        return _fit_and_save(args, *recommender.prepare(args))
-    recommender.refuse(args, recommender.TRAINING, "needs --model recommender")
+    # A resumed run goes on writing the checkpoint that it started from.
+    is_own = args.resume and args.checkpoint and outputs.is_same_file(args.resume, args.checkpoint)
+    read = [args.data, args.valid, args.users, args.items, None if is_own else args.resume]
+    outputs.check_outputs([args.output, args.history, args.checkpoint], read)
+    outputs.prepare_plot(args.history, "--history", (".csv",))
+    (_train_recommender if args.model == "recommender" else _train_supervised)(args)
+
+
+def _train_supervised(args: argparse.Namespace) -> None:
+    flags.refuse(args, _RECOMMENDER_ONLY, "needs --model recommender")
     args.task = args.task or (args.loss and "regression")  # only regressors choose their loss
-    model = None if args.resume is None else inputs.read_model(args.resume)
-    file = inputs.with_target(inputs.data_file(args, args.data), model and trained_on(model).target)
-    asked = flags.given_encoder(args, file)
-    if model is None:
-        file = inputs.for_encoder(replace(file, dtype=_early_check(args, file).dtype), asked)
+    if args.resume is None:
+        file = inputs.with_target(inputs.data_file(args, args.data), None)
+        encoder = flags.given_encoder(args, file)
+        # Refuse bad flags before a long file is read, except the metric, which depends on the task.
+        model = _new_model(args, file, args.task or "binary")
+        check_hyperparameters(model.set_params(metric=None))
+        file = replace(file, dtype=model.dtype, is_numeric=numeric_columns(encoder))
     else:
-        _check_resumable(args, model, asked)
-        file = inputs.for_model(file, model)
-    others = {} if args.valid is None else {"eval_set": _valid_file(args, file)}
-    eval_set = next(tasks.chunks(others["eval_set"], None))[:2] if others else None
+        model, file = _resume(args)
+    others, eval_set = {}, None
+    if args.valid is not None:
+        valid = inputs.data_file(args, args.valid, target=None, weight=None)
+        inputs.require_format(valid, [file.format])
+        others["eval_set"] = replace(file, path=valid.path, weight=None, per_field=False)
+        [eval_set] = (chunk[:2] for chunk in inputs.training_chunks(others["eval_set"], ALL_ROWS))
 
     y = weight = None
     with file.naming_errors():
         if args.stream:
-            is_new_table = model is None and file.format == "table"
-            encoder = (copy.deepcopy(asked) or Encoder()) if is_new_table else None
-            X = Stream(partial(tasks.chunks, file, args.chunk_rows), encoder)
+            is_new_table = args.resume is None and file.format == "table"
+            to_fit = (copy.deepcopy(encoder) or Encoder()) if is_new_table else None
+            X = Stream(partial(inputs.training_chunks, file, args.chunk_rows), to_fit)
             labels = X.labels
         else:
-            X, y, weight, _ = next(tasks.chunks(file, None))
-            labels = LabelCounts(targets.flat_target(y, len(X if y is None else y)))
-    if model is None:
-        model = ESTIMATORS[_family(args, file), tasks.choose(args.task, labels)](encoder=asked)
-    check_hyperparameters(model.set_params(**_settings(args, file, type(model))))
+            [(X, y, weight, _)] = inputs.training_chunks(file, ALL_ROWS)
+            labels = targets.LabelCounts(targets.flat_target(y, len(X if y is None else y)))
+    if args.resume is None:
+        model = _new_model(args, file, inputs.choose_task(args.task, labels))
+        model.encoder = encoder
+    if model.linear_only and file.format != "table":  # sparse text has numbers, and no names
+        model.linear_only = [int(j) if str(j).isdecimal() else j for j in model.linear_only]
+    check_hyperparameters(model)
+    with _saving(args, model, file.target) as callbacks, file.naming_errors(others=others):
+        model.fit(X, y, weight, eval_set, callbacks)
 
-    def fit(callbacks: list[Any]) -> None:
-        with inputs.naming_errors(file, **others):
-            model.fit(X, y, weight, eval_set, callbacks)
 
-    _fit_and_save(args, model, fit, file.target)
+def _new_model(args: argparse.Namespace, file: DataFile, task: str) -> Any:
+    estimator = ESTIMATORS[args.model or ("ffm" if file.format == "libffm" else "fm"), task]
+    return estimator(**flags.given_hyperparameters(args, estimator))
 
 
-def _fit_and_save(
-    args: argparse.Namespace, model: Any, fit: Callable[..., Any], target: str | None = None
-) -> None:
+def _resume(args: argparse.Namespace) -> tuple[Any, DataFile]:
+    """Return the model of --resume and DATA. `fit` refuses any other change of the model."""
+    model = inputs.read_model(args, args.resume)
+    family, task = next(key for key, kind in ESTIMATORS.items() if isinstance(model, kind))
+    if args.model not in (None, family) or args.task not in (None, task):
+        raise ValueError(
+            f"{args.resume} has --model {family} and --task {task}, which can't change. Leave out "
+            "those flags, or leave out --resume."
+        )
+    file = inputs.with_target(inputs.data_for_model(args, model), trained_on(model).target)
+    flags.require_same_encoder(flags.given_encoder(args, file), model.encoder_, args.resume)
+    return model, file
+
+
+def _train_recommender(args: argparse.Namespace) -> None:
+    flags.refuse(args, _SUPERVISED_ONLY, "is not for a recommender, which learns from a whole log")
+    if args.resume is None:
+        model = FMRecommender(**flags.given_hyperparameters(args, FMRecommender))
+    else:
+        model = inputs.read_model(args, args.resume, FMRecommender)
+    check_hyperparameters(model)
+    file = inputs.data_for_model(args, model)
+    ids = {"users": model.user, "items": model.item}
+    paths = flags.given_values(args, ids)
+    others = {name: inputs.id_table(paths[name], ids[name], args.encoding) for name in paths}
+    model.encoder = flags.given_encoder(args, *others.values() or [file]) or model.encoder
+    tables = {name: other.read().X for name, other in others.items()}
+    with _saving(args, model) as callbacks, file.naming_errors(others=others):
+        model.fit(file.read().X, **tables, callbacks=callbacks)
+        if model.time is not None:
+            weights = ", ".join(f"{name} {x:g}" for name, x in model.time_weights_.items())
+            outputs.say(args, f"Weights of the time features: {weights}.")
+
+
+@contextmanager
+def _saving(args: argparse.Namespace, model: Any, target: str | None = None) -> Iterator[list[Any]]:
+    """Yield the callbacks for `fit`, and save the model when it ends or is interrupted."""
+
     def save(path: str, training_state: bool = False) -> None:
         if target is not None:
             remember_target(model, target)
@@ -96,10 +152,9 @@ def _fit_and_save(
         model.save(path, training_state=training_state)
         model.verbose = not args.quiet
 
-    callbacks = [lambda *_: save(args.checkpoint, True)] if args.checkpoint else []
     model.set_params(warm_start=args.resume is not None, verbose=not args.quiet)
     try:
-        fit(callbacks)
+        yield [lambda *_: save(args.checkpoint, True)] if args.checkpoint else []
         save(args.output)
     except KeyboardInterrupt:
         # A model that has taken no step must not replace an older file.
@@ -107,56 +162,19 @@ def _fit_and_save(
             with console.uninterrupted():
                 save(args.output)
             outputs.say(args, f"\nInterrupted. Saved the model so far as {args.output}.")
-            history.write(args.history, model)
+            _write_history(args.history, model)
         raise
-    history.write(args.history, model)
-    best = [record for record in model.history_ if record["epoch"] == model.best_epoch_]
-    outputs.write_lines(None, (f"{n}\t{v:.7g}" for record in best for n, v in record.items()))
+    _write_history(args.history, model)
+    best = (record for record in model.history_ if record["epoch"] == model.best_epoch_)
+    outputs.write_metrics(None, next(best, {}))
 
 
-def _check_paths(args: argparse.Namespace) -> None:
-    # A resumed run goes on writing the checkpoint that it started from.
-    is_own = args.resume and args.checkpoint and outputs.is_same_file(args.resume, args.checkpoint)
-    read = [args.data, args.valid, args.users, args.items, None if is_own else args.resume]
-    outputs.check_outputs([args.output, args.history, args.checkpoint], read)
-    history.check(args.history)
-
-
-def _family(args: argparse.Namespace, file: DataFile) -> str:
-    return args.model or ("ffm" if file.format == "libffm" else "fm")
-
-
-def _early_check(args: argparse.Namespace, file: DataFile) -> Any:
-    """Refuse bad flags before a long file is read, except the metric, which the task decides."""
-    model = ESTIMATORS[_family(args, file), args.task or "binary"]()
-    check_hyperparameters(model.set_params(**_settings(args, file, type(model)) | {"metric": None}))
-    return model
-
-
-def _check_resumable(args: argparse.Namespace, model: Any, asked: Encoder | None) -> None:
-    family, task = next(key for key, kind in ESTIMATORS.items() if isinstance(model, kind))
-    if args.model not in (None, family) or args.task not in (None, task):
-        raise ValueError(
-            f"{args.resume} has --model {family} and --task {task}, which can't change. Leave "
-            "those flags out, or --resume."
-        )
-    if asked is not None and (model.encoder_ or Encoder()).get_params() != asked.get_params():
-        raise ValueError(
-            f"{args.resume} has its own encoding of the columns, which can't change. Give --kind, "
-            "--drop and the like as they were, or leave them out."
-        )
-
-
-def _settings(args: argparse.Namespace, file: DataFile, kind: type) -> dict[str, Any]:
-    settings = flags.given_settings(args, kind)
-    if "linear_only" in settings and file.format != "table":
-        settings["linear_only"] = [int(j) if j.isdecimal() else j for j in settings["linear_only"]]
-    return settings
-
-
-def _valid_file(args: argparse.Namespace, file: DataFile) -> DataFile:
-    unlabelled = argparse.Namespace(**vars(args) | {"target": None, "weight": None})
-    valid = inputs.data_file(unlabelled, args.valid)
-    inputs.require_format(valid, [file.format])
-    same = {name: getattr(file, name) for name in ("target", "dtype", "holds_numbers")}
-    return replace(valid, **same, per_field=False)
+def _write_history(path: str | None, model: Any) -> None:
+    if path is None or not model.history_:
+        return
+    if path.lower().endswith(".csv"):
+        names = list(dict.fromkeys(name for record in model.history_ for name in record))
+        rows = ([str(record.get(name, "")) for name in names] for record in model.history_)
+        outputs.write_lines(path, map(",".join, [names, *rows]))
+    else:
+        outputs.write_plot(path, plots.learning_curves(model))

@@ -1,7 +1,5 @@
 """What the text in a table's cells means: a missing value, or a number in a local format."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -38,8 +36,9 @@ def possible_marks(cell: str) -> str:
     return "." * bool(_NUMBER["."].fullmatch(cell)) + "," * bool(_NUMBER[","].fullmatch(cell))
 
 
-def holds_numbers(encoder: Encoder) -> dict[str, bool]:
-    """Whether each column is one of numbers, as far as an encoder knows."""
+def numeric_columns(encoder: Encoder | None) -> dict[str, bool]:
+    """Return whether each column holds numbers, for the columns that the encoder knows."""
+    encoder = encoder or Encoder()
     is_fitted = encoder.__sklearn_is_fitted__()
     kinds = encoder.kinds_ if is_fitted else encoder.kinds or {}
     known = {
@@ -67,7 +66,7 @@ class CellReader:
 
     def __init__(self, path: FilePath, separator: str, decimal: str | None) -> None:
         self.path, self.separator, self.decimal = path, separator, decimal
-        self.holds_numbers: dict[str, bool] = {}
+        self.is_numeric: dict[str, bool] = {}
         self.marks: dict[str, str] = {}  # each column's decimal mark, once it is known
 
     def clean(
@@ -78,7 +77,7 @@ class CellReader:
         cleaned = {}
         for name, cells in columns.items():
             meaning: dict[str, str | None] = {}
-            numeric = self.holds_numbers.get(name)
+            numeric = self.is_numeric.get(name)
             for raw, marks in surveys[name].items():
                 cell = raw.strip()
                 if cell in MISSING or (numeric and not marks and cell in MISSING_NUMBER):
@@ -97,18 +96,18 @@ class CellReader:
 
     def _survey(self, name: str, cells: Sequence[str], lines: list[int]) -> dict[str, str]:
         """The possible marks of each distinct cell. Also learns what kind of column this is."""
-        if self.holds_numbers.get(name) is False:
+        if self.is_numeric.get(name) is False:
             return dict.fromkeys(cells, "")
         counts = Counter(cells)
         survey = {raw: possible_marks(raw.strip()) for raw in counts}
-        if name not in self.holds_numbers:
+        if name not in self.is_numeric:
             told = [raw for raw in counts if raw.strip() not in MISSING_NUMBER]
             if told:
                 lead = sum(counts[raw] if survey[raw] else -counts[raw] for raw in told)
                 # Beside 1,2,3 a cell such as 1,2 is a list of ids, not one and a fifth.
                 lists = any(_LIST.fullmatch(raw.strip()) for raw in told if not survey[raw])
-                self.holds_numbers[name] = lead >= 0 and not lists
-        if self.holds_numbers.get(name) and self.decimal is None:
+                self.is_numeric[name] = lead >= 0 and not lists
+        if self.is_numeric.get(name) and self.decimal is None:
             for raw, mark in survey.items():
                 if mark == "," and raw.count(".") == 3 and "," not in raw:
                     survey[raw] = "," * (self.marks.get(name) == ",")  # or an IP address

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,16 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.messages import option
+from handfm.data.messages import ArgumentError, option, warn
 from handfm.data.rows import Array
 from handfm.encoding.cells import Cells
 from handfm.encoding.frames import CellError, match, take
 from handfm.encoding.targets import is_missing_label
-from handfm.io import sparse_text
-from handfm.io.delimited import Table, iter_table
-from handfm.io.opening import FilePath, Source, as_path, open_text
+from handfm.io.chunking import ALL_ROWS
+from handfm.io.delimited import Layout, Table, iter_table
+from handfm.io.opening import FilePath, Source, as_path, is_pipe, open_text
 from handfm.io.parquet import is_parquet, iter_parquet
 from handfm.io.sparse_lines import NO_LABEL, tokens_of
+from handfm.io.sparse_text import iter_rows, sniff_format
 from handfm.io.targets import targets, weights
 
 FORMATS = ("table", "libsvm", "libffm")
@@ -78,19 +77,9 @@ def read_chunks(
     if operator.index(chunk_rows) < 1:
         raise ValueError(f"chunk_rows must be at least 1, got {chunk_rows}.")
     path = as_path(path, encoding)
-    file = DataFile(
-        path,
-        format or find_format(path, encoding, columns),
-        target,
-        separator=separator,
-        decimal=decimal,
-        header_line=header_line,
-        encoding=encoding,
-        dtype=dtype,
-        names=columns,
-        per_field=per_field,
-        skip_unlabelled=skip_unlabelled,
-    )
+    format = format or find_format(path, encoding, columns)
+    layout = Layout(separator, decimal, header_line, columns)
+    file = DataFile(path, format, target, layout, encoding, dtype, per_field, skip_unlabelled)
     return ((chunk.X, chunk.y) for chunk in file.chunks(chunk_rows))
 
 
@@ -98,9 +87,9 @@ def find_format(path: FilePath, encoding: str, columns: object = None) -> str:
     """One of FORMATS. Only a table can be given `columns`."""
     if columns is not None or is_parquet(path):
         return "table"
-    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+    if is_pipe(path):
         raise ValueError(f"{path} can be read only once, so say what it holds with format=.")
-    return sparse_text.sniff_format(path, encoding)
+    return sniff_format(path, encoding)
 
 
 class FileError(ValueError):
@@ -121,21 +110,18 @@ class DataFile:
     path: FilePath
     format: str
     target: str | None = None
-    weight: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    header_line: int | None = None
+    layout: Layout = Layout()
     encoding: str = "utf-8"
     dtype: str = "float32"
-    holds_numbers: Mapping[str, bool] = field(default_factory=dict)
-    names: str | Iterable[str] | None = None  # `columns` of `read_chunks`, which is a method here
     per_field: bool | None = None
     skip_unlabelled: bool = False
+    weight: str | None = None
+    is_numeric: Mapping[str, bool] = field(default_factory=dict)  # for the columns that are known
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
             raise ValueError(f"format must be one of {', '.join(FORMATS)}, got {self.format!r}.")
-        layout = [name for name, value in self._layout().items() if value is not None]
+        layout = [name for name, value in self.layout._asdict().items() if value is not None]
         given = [name for name in ("target", "weight") if getattr(self, name) is not None] + layout
         if given and self.format != "table":
             raise self.not_a_table(option(given[0]))
@@ -156,11 +142,9 @@ class DataFile:
         )
 
     def read(self) -> Chunk:
-        """The whole file as one chunk."""
-        if self.format == "table" or self.skip_unlabelled:
-            (chunk,) = self.chunks(2**62)
-            return chunk
-        return Chunk(*sparse_text.read(self.path, *self._sparse_options()), None, 0)
+        """Read the whole file as one chunk."""
+        (chunk,) = self.chunks(ALL_ROWS)
+        return chunk
 
     def chunks(self, chunk_rows: int) -> Iterator[Chunk]:
         """Chunks of `chunk_rows` rows, less those that are skipped. None is empty."""
@@ -177,55 +161,57 @@ class DataFile:
         if not n_rows:
             raise FileError(f"{self.path}: none of its {n_skipped:,} rows has a target.")
         if n_skipped:
-            warnings.warn(
-                f"{self.path}: skipped {n_skipped:,} of {n_rows + n_skipped:,} rows, which have no "
-                "target.",
-                stacklevel=2,
-            )
+            n_read = n_rows + n_skipped
+            warn(f"{self.path}: skipped {n_skipped:,} of {n_read:,} rows, which have no target.")
 
     def columns(self) -> list[str]:
         """The names of a table's columns."""
         return list(next(self._tables(1)))
 
-    def place(self, row: int) -> str:
-        """The file and line of a row. This reads the file again, so it is for errors only."""
-        if self.format == "table":
-            lines = (line for table in self._tables(1000) for line in self._labelled(table).lines)
-            return self._at(next(islice(lines, row, None), "?"))
-        skipped = NO_LABEL if self.skip_unlabelled else set()
-        with open_text(self.path, self.encoding) as file:
-            rows = enumerate(map(tokens_of, file), 1)
-            lines = (line for line, tokens in rows if tokens and tokens[0] not in skipped)
-            return self._at(next(islice(lines, row, None), "?"))
+    def place(self, row: int, lines: Iterable[int] | None = None) -> str:
+        """Name the file and line of a row. Without the rows' `lines`, the file is read again."""
+        line = next(islice(lines or self._lines(), row, None), "?")
+        return f"{self.path}, {'row' if is_parquet(self.path) else 'line'} {line}"
 
     @contextmanager
-    def naming_errors(self, first_row: int = 0) -> Iterator[None]:
-        """Name this file in any complaint about its rows, which start at `first_row`."""
+    def naming_errors(
+        self,
+        first_row: int = 0,
+        lines: list[int] | None = None,
+        others: Mapping[str, DataFile] = {},
+    ) -> Iterator[None]:
+        """Name the file and the line in any error about the rows that start at `first_row`.
+
+        `others` are the files of further arguments, such as `eval_set`.
+        """
         try:
             yield
         except CellError as error:
             column = "" if error.column is None else f", column {error.column!r}"
-            place = self.place(first_row + error.row)
+            place = self.place(first_row + error.row, lines)
             raise FileError(f"{place}{column}: {error.problem}") from None
         except ValueError as error:
+            if isinstance(error, ArgumentError) and error.args[0] in others:
+                with others[error.args[0]].naming_errors():
+                    raise error.args[1] from None
             if type(error) is not ValueError:
                 raise
             where = f"{self.place(first_row)} and below" if first_row else self.path
             raise FileError(f"{where}: {error}") from None
 
-    def _at(self, line: object) -> str:
-        return f"{self.path}, {'row' if is_parquet(self.path) else 'line'} {line}"
-
-    def _layout(self) -> dict[str, Any]:
-        """What was said of a table's text."""
-        plain = {name: getattr(self, name) for name in ("separator", "decimal", "header_line")}
-        return plain | {"columns": self.names}
-
-    def _sparse_options(self) -> tuple[bool, str, str, bool | None]:
-        return self.format == "libffm", self.dtype, self.encoding, self.per_field
+    def _lines(self) -> Iterator[int]:
+        """Yield the line number of each row that is not skipped."""
+        if self.format == "table":
+            yield from (n for table in self._tables(1000) for n in self._labelled(table).lines)
+            return
+        skipped = NO_LABEL if self.skip_unlabelled else set()
+        with open_text(self.path, self.encoding) as file:
+            rows = enumerate(map(tokens_of, file), 1)
+            yield from (n for n, tokens in rows if tokens and tokens[0] not in skipped)
 
     def _sparse_chunks(self, chunk_rows: int) -> Iterator[tuple[Any, Any, None, int]]:
-        for X, y in sparse_text.chunks(self.path, chunk_rows, *self._sparse_options()):
+        options = self.format == "libffm", self.dtype, self.encoding, self.per_field
+        for X, y in iter_rows(self.path, chunk_rows, *options):
             if self.skip_unlabelled and y is not None and not (kept := ~np.isnan(y)).all():
                 yield X[kept], y[kept], None, len(X)
             else:
@@ -234,37 +220,24 @@ class DataFile:
     def _tables(self, chunk_rows: int) -> Iterator[Table]:
         if is_parquet(self.path):
             return iter_parquet(self.path, chunk_rows)
-        known = {"encoding": self.encoding, "holds_numbers": self.holds_numbers}
-        return iter_table(self.path, chunk_rows, **known, **self._layout())
+        return iter_table(self.path, chunk_rows, self.layout, self.encoding, self.is_numeric)
 
     def _table_chunks(self, chunk_rows: int) -> Iterator[tuple[Table, Any, Any, int]]:
         y = weight = None
         for whole in self._tables(chunk_rows):
             table = self._labelled(whole)
-            try:
+            with self.naming_errors(lines=table.lines):
                 if self.target is not None and table.lines:
-                    y = targets(self._cells(table, self.target, pop=True), y)
+                    y = targets(Cells(name := match(self.target, table), table.pop(name)), y)
                 if self.weight is not None and table.lines:
-                    weight = weights(self._cells(table, self.weight, pop=True))
-            except CellError as error:
-                raise ValueError(
-                    f"{self._at(table.lines[error.row])}, column {error.column!r}: {error.problem}"
-                ) from None
+                    weight = weights(Cells(name := match(self.weight, table), table.pop(name)))
             yield table, y, weight, len(whole.lines)
 
     def _labelled(self, table: Table) -> Table:
-        """The rows that are not to be skipped."""
+        """Return the rows that are not to be skipped."""
         if not self.skip_unlabelled or self.target is None:
             return table
-        cells = self._cells(table, self.target)
-        kept = ~np.array(cells.read(is_missing_label))[cells.codes]
-        if kept.all():
-            return table
-        labelled = Table(take(table, kept))
-        labelled.lines = list(compress(table.lines, kept))
-        return labelled
-
-    def _cells(self, table: Table, name: str, pop: bool = False) -> Cells:
-        with self.naming_errors():
-            name = match(name, table)
-        return Cells(name, table.pop(name) if pop else table[name])
+        with self.naming_errors(lines=table.lines):
+            cells = Cells(name := match(self.target, table), table[name])
+            kept = ~np.array(cells.read(is_missing_label))[cells.codes]
+        return table if kept.all() else Table(take(table, kept), compress(table.lines, kept))

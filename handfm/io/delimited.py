@@ -1,24 +1,17 @@
 """CSV and TSV files, as people and spreadsheets save them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from handfm.data.messages import option
 from handfm.encoding.frames import candidates
 from handfm.io.cells import CellReader, possible_marks
+from handfm.io.chunking import regroup
 from handfm.io.header import OWN_NAMES, SKIPPED, Header, expanded, take_header
 from handfm.io.opening import FilePath, open_text
-from handfm.io.records import (
-    Record,
-    checked_lines,
-    checked_separator,
-    find_separator,
-    records,
-)
+from handfm.io.records import Record, checked_lines, checked_separator, find_separator, records
 
 _TOTALS = {"total", "total:", "totals", "grand total", "sum"}
 # Every decision rests on a stretch of the file that is fixed here, never on the caller's chunks.
@@ -32,12 +25,23 @@ class Table(dict[str, Any]):
     `lines` holds the line of the file on which each row starts.
     """
 
-    def __init__(self, *args: Any, **columns: Any) -> None:
-        super().__init__(*args, **columns)
-        self.lines: list[int] = []
+    def __init__(self, columns: Mapping[str, Any], lines: Iterable[int]) -> None:
+        super().__init__(columns)
+        self.lines = list(lines)
 
 
-def iter_table(path: FilePath, chunk_rows: int, **options: Any) -> Iterator[Table]:
+class Layout(NamedTuple):
+    """The options of `read_chunks` that describe a table's text. None means to detect it."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    header_line: int | None = None
+    columns: str | Iterable[str] | None = None
+
+
+def iter_table(
+    path: FilePath, chunk_rows: int, layout: Layout, encoding: str, is_numeric: Mapping[str, bool]
+) -> Iterator[Table]:
     """Read a table's text as dicts of columns with `chunk_rows` rows, or fewer in the last.
 
     Cells are stripped text, or None if missing. In a column of numbers, decimal commas and
@@ -45,39 +49,21 @@ def iter_table(path: FilePath, chunk_rows: int, **options: Any) -> Iterator[Tabl
     header and repeats of the header are skipped. A nameless column before the last named one,
     such as the row numbers that pandas writes, is called "column 1", "column 2" and so on.
 
-    The options are those of `read_chunks`, and `holds_numbers`: whether each column is one of
-    numbers, where that is known. A few rows may not show it.
+    `is_numeric` says which columns hold numbers, where that is known. A few rows may not show it.
     """
-    return _chunks(_batches(path, **options), chunk_rows)
-
-
-def _chunks(batches: Iterator[Table], chunk_rows: int) -> Iterator[Table]:
-    chunk = Table()
-    for batch in batches:
-        start = 0
-        while start < len(batch.lines):
-            part = slice(start, start + chunk_rows - len(chunk.lines))
+    for parts in regroup(_batches(path, layout, encoding, is_numeric), chunk_rows):
+        chunk = Table({}, [])
+        for batch, part in parts:
             for name, cells in batch.items():
                 chunk.setdefault(name, []).extend(cells[part])
             chunk.lines += batch.lines[part]
-            start = part.stop
-            if len(chunk.lines) == chunk_rows:
-                yield chunk
-                chunk = Table()
-    if chunk.lines:
         yield chunk
 
 
 def _batches(
-    path: FilePath,
-    *,
-    columns: str | Iterable[str] | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str = "utf-8",
-    header_line: int | None = None,
-    holds_numbers: Mapping[str, bool] = {},
-) -> Iterator[Table]:
+    path: FilePath, layout: Layout, encoding: str, is_numeric: Mapping[str, bool]
+) -> Iterator[tuple[Table, int]]:
+    separator, decimal, header_line, columns = layout
     names = None if columns is None else expanded(columns)
     separator = None if separator is None else checked_separator(separator)
     if decimal not in (None, ".", ","):
@@ -100,19 +86,17 @@ def _batches(
             raise ValueError(f"{path} is empty{where}. It needs a line of column names, then rows.")
         header = take_header(sample, names, header_line, path)
         rows = _checked_rows(sample, rest, header, path)
-        reader, empty = CellReader(path, separator, decimal), True
+        reader, starts = CellReader(path, separator, decimal), []
         # Whoever needs a column that is absent, or could be either of two, reports it.
-        for name, alike in candidates(holds_numbers, header.places, holds_numbers).items():
+        for name, alike in candidates(is_numeric, header.places, is_numeric).items():
             if len(alike) == 1:
-                reader.holds_numbers[alike[0]] = holds_numbers[name]
+                reader.is_numeric[alike[0]] = is_numeric[name]
         while batch := list(islice(rows, max(1, _BATCH_CELLS // header.width))):
             by_place = list(zip(*(cells for _, cells in batch), strict=False))
             starts = [line for line, _ in batch]
             by_name = {name: by_place[i] for name, i in header.places.items()}
-            table = Table(reader.clean(by_name, starts))
-            table.lines, empty = starts, False
-            yield table
-        if empty:
+            yield Table(reader.clean(by_name, starts), starts), len(starts)
+        if not starts:
             raise ValueError(f"{path} has column names, in {header.source}, but no rows.")
 
 

@@ -1,11 +1,9 @@
 """A table's column names: which line holds them, or that none does."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from handfm.data.messages import option
@@ -74,7 +72,8 @@ def take_header(
             )
         else:
             own = columns
-    header = _header(columns, own, sample, option("columns"), path, skipped=SKIPPED)
+    wanted = [None if name == SKIPPED else name for name in columns]
+    header = _header(wanted, own, sample, option("columns"), path)
     if not header.places:
         raise ValueError(
             f"{option('columns')} names no column. Give names, as in user,item,rating."
@@ -152,19 +151,14 @@ def _extent(cells: list[str]) -> int:
 
 
 def _header(
-    names: list[str],
-    own: list[str],
-    rows: list[Record],
-    source: str,
-    path: FilePath,
-    skipped: str | None = None,
+    names: Sequence[str | None], own: list[str], rows: list[Record], source: str, path: FilePath
 ) -> Header:
     places: dict[str, int] = {}
     margins = []
     for i, name in enumerate(names):
-        if not name and not any(i < len(cells) and cells[i].strip() for _, cells in rows):
+        if name == "" and not any(i < len(cells) and cells[i].strip() for _, cells in rows):
             margins.append(i)
-        elif name != skipped and places.setdefault(name := name or f"column {i + 1}", i) != i:
+        elif name is not None and places.setdefault(name := name or f"column {i + 1}", i) != i:
             raise ValueError(
                 f"{path}: columns {places[name] + 1} and {i + 1} are both named {name!r} in "
                 f"{source}. Rename one. If those are not the names, give {option('header_line')} "

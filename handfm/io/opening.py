@@ -1,13 +1,10 @@
 """Opening files: plain or compressed to read, and all or nothing to write."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import os
 import re
 import shutil
-import stat
 import tempfile
 import weakref
 import zlib
@@ -21,8 +18,9 @@ from handfm.data.messages import option
 FilePath = str | os.PathLike[str]
 Source = FilePath | IO[Any]
 MAX_LINE = 5_000_000  # characters
+_SPOOL_BYTES = 2**23  # longer output for a stream waits on disk
 # For each ending: the module that packs such a file, and how the file starts.
-PACKINGS = {
+COMPRESSIONS = {
     ".gz": ("gzip", rb"\x1f\x8b"),
     ".bz2": ("bz2", rb"BZh[1-9](1AY&SY|\x17rE8P)"),
     ".xz": ("lzma", rb"\xfd7zXZ\x00"),
@@ -65,19 +63,32 @@ def as_path(source: Source, encoding: str = "utf-8") -> FilePath:
     return Copy(source, name if name and isinstance(name, str) else "The file", encoding)
 
 
+def is_pipe(path: FilePath) -> bool:
+    """Whether the path is a pipe or a device, which can be neither read twice nor replaced."""
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
+def starts_with(path: FilePath, signature: bytes) -> bool:
+    """Whether a file begins with these bytes. A pipe is left unread."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(signature)) == signature
+
+
 @contextmanager
 def open_bytes(path: FilePath) -> Iterator[BinaryIO]:
     """Read a file, unpacking it if it is compressed, whatever its name."""
     with open(os.fspath(path), "rb") as file:
         start = file.peek(10)
-        name = next((name for name, magic in PACKINGS.values() if re.match(magic, start)), None)
+        name = next((name for name, magic in COMPRESSIONS.values() if re.match(magic, start)), None)
         if name is None:
             yield file
             return
         module = import_module(name)  # only now, as Python can be built without bz2 and lzma
         try:
-            with module.open(file) as unpacked:
-                yield unpacked
+            with module.open(file) as decompressed:
+                yield decompressed
         except (EOFError, OSError, getattr(module, "LZMAError", zlib.error)) as error:
             raise ValueError(
                 f"{path}: the {name} file is truncated or damaged ({error}). Copy or pack it again."
@@ -118,27 +129,43 @@ def _undecodable_line(path: FilePath, encoding: str) -> str:
     return ""
 
 
+def file_to_replace(path: str) -> str | None:
+    """Return the file that writing to `path` would replace or create, or None for a stream."""
+    # /dev/stdout names an open stream even when the shell has pointed it at a regular file.
+    if is_pipe(path) or os.path.abspath(path).startswith(
+        ("/dev/stdout", "/dev/stderr", "/dev/fd/")
+    ):
+        return None
+    if os.path.isdir(path) or not os.path.basename(path):
+        raise IsADirectoryError(f"Can't write {path!r}: that names a folder. Give a file's name.")
+    target = os.path.realpath(path)  # write through a link, rather than over it
+    if not os.path.isdir(folder := os.path.dirname(target)):
+        raise FileNotFoundError(f"Can't write {path}: there is no folder {folder}. Create it.")
+    return target
+
+
+@contextmanager
+def spooled(stream: BinaryIO) -> Iterator[BinaryIO]:
+    """Collect output, and pass it to the stream only when it is complete."""
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        yield cast(BinaryIO, spool)
+        spool.seek(0)
+        shutil.copyfileobj(spool, stream)
+        stream.flush()
+
+
 @contextmanager
 def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
-    """Write a binary file that appears whole or not at all. An older one survives any failure."""
-    path = os.fspath(path)
-    old_mode = os.stat(path).st_mode if os.path.exists(path) else None
-    # /dev/stdout names an open stream even when the shell has pointed it at a regular file.
-    is_stream = os.path.abspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/"))
-    if is_stream or (old_mode is not None and not stat.S_ISREG(old_mode)):
-        with open(path, "ab") as stream:
-            yield stream
+    """Write a binary file completely or not at all. An older file survives any failure."""
+    if (target := file_to_replace(path := os.fspath(path))) is None:
+        with open(path, "ab") as stream, spooled(stream) as spool:
+            yield spool
         return
-    target = os.path.realpath(path)  # write through a link, rather than over it
-    folder = os.path.dirname(target)
-    if not os.path.isdir(folder):
-        raise FileNotFoundError(f"Can't write {path}: there is no folder {folder}. Create it.")
-    temporary = os.path.join(folder, f".handfm-{os.urandom(8).hex()}.tmp")
+    temporary = os.path.join(os.path.dirname(target), f".handfm-{os.urandom(8).hex()}.tmp")
     try:
         with open(temporary, "xb") as file:
-            if old_mode is not None:
-                with suppress(OSError):  # some file systems have no permissions
-                    os.chmod(temporary, stat.S_IMODE(old_mode))
+            with suppress(OSError):  # the target may be new, or have no permissions
+                shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -152,16 +179,16 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def atomic_write_packed(path: FilePath) -> Iterator[BinaryIO]:
+def atomic_write_compressed(path: FilePath) -> Iterator[BinaryIO]:
     """`atomic_write`, compressed if the name ends in .gz, .bz2 or .xz."""
     ending = os.path.splitext(path)[1].lower()
     with atomic_write(path) as file:
         if ending == ".gz":
             # With no name or time in the header, equal data gives equal bytes.
-            with gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as packed:
-                yield cast(BinaryIO, packed)
-        elif ending in PACKINGS:
-            with import_module(PACKINGS[ending][0]).open(file, "wb") as packed:
-                yield packed
+            with gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as compressed:
+                yield cast(BinaryIO, compressed)
+        elif ending in COMPRESSIONS:
+            with import_module(COMPRESSIONS[ending][0]).open(file, "wb") as compressed:
+                yield compressed
         else:
             yield file

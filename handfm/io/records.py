@@ -1,7 +1,5 @@
 """From a table's lines to the cells of each row."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter
@@ -31,9 +29,7 @@ def checked_separator(separator: str) -> str:
 
 
 def checked_lines(file: TextIO, path: FilePath) -> Iterator[str]:
-    number = 0
-    while line := file.readline(MAX_LINE + 1):
-        number += 1
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
         if "\0" in line:
             raise ValueError(
                 f"{path}, line {number}: this holds NUL bytes, which text does not. Save the "

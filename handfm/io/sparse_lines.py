@@ -6,8 +6,6 @@ libffm:  [label] [qid:n] field:index:value ...  [# comment]
 A label that is not known is written ?. A note, such as %ID_87, may end a line.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from decimal import Decimal

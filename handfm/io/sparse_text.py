@@ -1,9 +1,8 @@
 """Reading libsvm (also libFM's format) and libffm text files."""
 
-from __future__ import annotations
-
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -14,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from handfm.data.rows import Array, Rows, canonical
 from handfm.encoding.numbering import Numbering, warn_if_indices_restart
+from handfm.io.chunking import ALL_ROWS, regroup
 from handfm.io.opening import MAX_LINE, FilePath, Source, as_path, line_too_long, open_text
 from handfm.io.sparse_lines import NO_LABEL, NUMBER, Block, parse_lines, tokens_of
 
@@ -44,7 +44,7 @@ def read_libsvm(path: Source, *, dtype: DTypeLike = "float32", encoding: str = "
     y : (rows,) float64, or None if the file has no labels
         A label written as `?` is NaN.
     """
-    return read(as_path(path, encoding), False, dtype, encoding, False)
+    return next(iter_rows(as_path(path, encoding), ALL_ROWS, False, dtype, encoding, False))
 
 
 def read_libffm(
@@ -61,7 +61,7 @@ def read_libffm(
     feature of its own, named as in "field 1, index 7". A model that is trained on those rows
     reads later files alike. `per_field=False` silences the warning about such files.
     """
-    return read(as_path(path, encoding), True, dtype, encoding, per_field)
+    return next(iter_rows(as_path(path, encoding), ALL_ROWS, True, dtype, encoding, per_field))
 
 
 def sniff_format(path: FilePath, encoding: str = "utf-8") -> str:
@@ -86,21 +86,7 @@ def sniff_format(path: FilePath, encoding: str = "utf-8") -> str:
     return verdict
 
 
-def read(
-    path: FilePath, has_fields: bool, dtype: DTypeLike, encoding: str, per_field: bool | None
-) -> Labelled:
-    """A whole file, of libffm text if it `has_fields`, and else of libsvm text."""
-    # Guess that the rest of the file is like its first block, and a little denser.
-    pile = _Pile(pieces_expected=max(1.0, 1.05 * os.path.getsize(path) / BLOCK))
-    n_features = n_fields = 0
-    for rows, labels in _pieces(path, has_fields, dtype, encoding, per_field is None):
-        pile.add(rows, labels)
-        n_features, n_fields = max(n_features, rows.n_features), max(n_fields, rows.n_fields)
-    X, y = pile.finish(n_features, n_fields)
-    return Numbering().renumbered(X) if per_field else X, y
-
-
-def chunks(
+def iter_rows(
     path: FilePath,
     chunk_rows: int,
     has_fields: bool,
@@ -108,34 +94,25 @@ def chunks(
     encoding: str,
     per_field: bool | None,
 ) -> Iterator[Labelled]:
-    """`read`, in chunks. The last may be shorter. Each is only as wide as it needs to be."""
+    """Read libffm text if `has_fields`, or else libsvm text, in chunks of `chunk_rows` rows."""
+    # For a whole file, guess that the rest is like the first block, and a little denser.
+    n_blocks = max(1.0, 1.05 * os.path.getsize(path) / BLOCK) if chunk_rows == ALL_ROWS else 1.0
+    blocks = _parse_blocks(path, has_fields, dtype, encoding, per_field is None)
     numbering: Any = Numbering()
-    for X, y in _chunks(_pieces(path, has_fields, dtype, encoding, per_field is None), chunk_rows):
+    for parts in regroup(blocks, chunk_rows):
+        X, y = _concatenate(parts, n_blocks)
+        if chunk_rows != ALL_ROWS:  # the width of a chunk must not depend on the rows around it
+            X = X._replace(n_features=_width(X.indices), n_fields=_width(X.fields))
         if per_field:
             X = numbering.renumbered(X)
             numbering = X.feature_names
         yield X, y
 
 
-def _chunks(pieces: Iterator[Labelled], chunk_rows: int) -> Iterator[Labelled]:
-    pile = _Pile()
-    for rows, labels in pieces:
-        start = 0
-        while start < len(rows):
-            part = slice(start, min(len(rows), start + chunk_rows - pile.n_rows))
-            pile.add(rows[part], None if labels is None else labels[part])
-            start = part.stop
-            if pile.n_rows == chunk_rows:
-                yield pile.finish()
-                pile = _Pile()
-    if pile.n_rows:
-        yield pile.finish()
-
-
-def _pieces(
+def _parse_blocks(
     path: FilePath, has_fields: bool, dtype: DTypeLike, encoding: str, may_warn: bool
-) -> Iterator[Labelled]:
-    """The rows of each block of the file. The next piece may overwrite the last."""
+) -> Iterator[tuple[Labelled, int]]:
+    """Yield the rows of each block, and their number. A block may overwrite the one before it."""
     if dtype not in ("float32", "float64", np.float32, np.float64):
         raise ValueError(f'dtype must be "float32" or "float64", got {dtype!r}.')
     dtype = np.dtype(dtype)
@@ -147,29 +124,24 @@ def _pieces(
             if len(text) - last_start - text.endswith("\n") > MAX_LINE:
                 raise line_too_long(path, line + text.count("\n", 0, last_start))
             if line == 1 and len(text) >= BLOCK:
-                scanner = _scanner(has_fields, dtype)
+                with suppress(ImportError):  # without Numba, the result is the same but slower
+                    from handfm.io.scanner import Scanner
+
+                    scanner = Scanner(has_fields, dtype)
             if has_labels is None:
                 lines = (tokens_of(found[0]) for found in re.finditer(".+", text))
                 has_labels = next((":" not in tokens[0] for tokens in lines if tokens), None)
             text = text.removeprefix("\ufeff")
-            block = scanner and scanner.scan(text, bool(has_labels))
+            block = scanner.scan(text, bool(has_labels)) if scanner else None
             block = block or parse_lines(text, has_fields, bool(has_labels), dtype, path, line)
             if len(block.indptr) > 1:
                 rows = _as_rows(block, text, path, line)
                 if may_warn and line == 1:
                     warn_if_indices_restart(rows, path)
-                yield rows, block.labels
+                yield (rows, block.labels), len(rows)
             line += block.n_lines
     if has_labels is None:
         raise ValueError(f"{path} has no rows: it is empty, or holds only comments.")
-
-
-def _scanner(has_fields: bool, dtype: np.dtype[Any]) -> Any:
-    try:
-        from handfm.io.scanner import Scanner
-    except ImportError:  # no Numba: the same result, more slowly
-        return None
-    return Scanner(has_fields, dtype)
 
 
 def _as_rows(block: Block, text: str, path: FilePath, first_line: int) -> Rows:
@@ -197,37 +169,26 @@ def _width(indices: Array | None) -> int:
     return 0 if indices is None else int(indices.max(initial=-1)) + 1
 
 
-class _Pile:
-    """Pieces joined as they arrive, in arrays that grow in place, so nothing is held twice."""
-
-    def __init__(self, pieces_expected: float = 1.0) -> None:
-        self.pieces_expected = pieces_expected
-        self.n_rows = self.n_entries = 0
-        self.arrays = {"indptr": np.zeros(1, np.int64)}
-
-    def add(self, rows: Rows, labels: Array | None) -> None:
-        self._put("indptr", self.n_rows + 1, rows.indptr[1:] + self.n_entries)
-        self._put("labels", self.n_rows, labels)
-        for name in ("indices", "values", "fields"):
-            self._put(name, self.n_entries, getattr(rows, name))
-        self.n_rows += len(rows)
-        self.n_entries += len(rows.indices)
-
-    def _put(self, name: str, start: int, piece: Array | None) -> None:
-        if piece is None:
-            return
-        if name not in self.arrays:
-            self.arrays[name] = np.empty(int(len(piece) * self.pieces_expected), piece.dtype)
-        array, end = self.arrays[name], start + len(piece)
-        if end > len(array):
-            array.resize(end + end // 8, refcheck=False)  # no view of it exists before `finish`
-        array[start:end] = piece
-
-    def finish(self, n_features: int = 0, n_fields: int = 0) -> Labelled:
-        lengths = {"indptr": self.n_rows + 1, "labels": self.n_rows}
-        for name, array in self.arrays.items():
-            array.resize(lengths.get(name, self.n_entries), refcheck=False)
-        indptr, indices, values = (self.arrays[name] for name in ("indptr", "indices", "values"))
-        fields = self.arrays.get("fields")
-        widths = n_features or _width(indices), n_fields or _width(fields)
-        return Rows._trusted(indptr, indices, values, fields, *widths), self.arrays.get("labels")
+def _concatenate(parts: Iterator[tuple[Labelled, slice]], n_expected: float) -> Labelled:
+    """Join the parts as they arrive, in arrays that grow in place, so nothing is held twice."""
+    arrays, lengths = {"indptr": np.zeros(1, np.int64)}, Counter(indptr=1)
+    n_features = n_fields = 0
+    for (block, labels), part in parts:
+        rows = block[part]
+        n_features, n_fields = max(n_features, rows.n_features), max(n_fields, rows.n_fields)
+        pieces = {name: getattr(rows, name) for name in ("indices", "values", "fields")}
+        pieces["indptr"] = rows.indptr[1:] + lengths["indices"]
+        pieces["labels"] = None if labels is None else labels[part]
+        for name, piece in pieces.items():
+            if piece is None:
+                continue
+            if name not in arrays:
+                arrays[name] = np.empty(int(len(piece) * n_expected), piece.dtype)
+            start, end = lengths[name], lengths[name] + len(piece)
+            if end > len(arrays[name]):
+                arrays[name].resize(end + end // 8, refcheck=False)  # no view of it exists yet
+            arrays[name][start:end], lengths[name] = piece, end
+    for name, array in arrays.items():
+        array.resize(lengths[name], refcheck=False)
+    csr = arrays["indptr"], arrays["indices"], arrays["values"]
+    return Rows._trusted(*csr, arrays.get("fields"), n_features, n_fields), arrays.get("labels")

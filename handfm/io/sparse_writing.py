@@ -1,14 +1,13 @@
 """Writing libsvm and libffm text."""
 
-from __future__ import annotations
-
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from handfm.data.rows import Array, Rows, canonical, from_matrix
-from handfm.io.opening import MAX_LINE, FilePath, atomic_write_packed
+from handfm.encoding.targets import flat_target
+from handfm.io.opening import MAX_LINE, FilePath, atomic_write_compressed
 
 _ENTRIES_PER_WRITE = 2**16
 
@@ -20,13 +19,13 @@ def write_libsvm(path: FilePath, X: Any, y: ArrayLike | None = None) -> None:
     in .gz, .bz2 or .xz is compressed. The file appears whole or not at all. Fields are lost, so a
     feature that is in two of them is summed.
     """
-    with atomic_write_packed(path) as file:
+    with atomic_write_compressed(path) as file:
         write_chunk(file, X, y, has_fields=False)
 
 
 def write_libffm(path: FilePath, X: Rows, y: ArrayLike | None = None) -> None:
     """Write `Rows` with fields as lines of `label field:index:value ...`. See `write_libsvm`."""
-    with atomic_write_packed(path) as file:
+    with atomic_write_compressed(path) as file:
         write_chunk(file, X, y, has_fields=True)
 
 
@@ -51,24 +50,15 @@ def write_chunk(file: BinaryIO, X: Any, y: ArrayLike | None, *, has_fields: bool
 
 
 def _checked_labels(y: Any, n_rows: int) -> Array:
-    if hasattr(y, "toarray") and 1 in y.shape:
-        y = y.toarray().ravel()
+    labels = flat_target(y, n_rows)
     try:
-        if hasattr(y, "toarray"):
-            raise ValueError("y is a sparse matrix with several labels in a row")
-        if np.iscomplexobj(y):
-            raise ValueError("they are complex")
-        labels = np.asarray(y, np.float64)
-    except (TypeError, ValueError) as error:
+        labels = labels.astype(np.float64)
+    except ValueError as error:
         raise ValueError(
             f"Labels in this format are real numbers ({error}). For two classes, pass "
             "y == positive_class."
         ) from None
-    if labels.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"y must hold one label for each of {n_rows} rows, got {labels.shape}.")
-    if not (finite := np.isfinite(labels)).all():
-        raise ValueError(f"y is NaN or infinite in row {finite.argmin()}. Fill or drop that row.")
-    return labels.ravel()
+    return flat_target(labels, n_rows)  # text such as "nan" has only now become a number
 
 
 def _as_text(rows: Rows, labels: Array | None, has_fields: bool) -> str:

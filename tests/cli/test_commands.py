@@ -94,8 +94,8 @@ def test_every_setting_has_a_flag(sh):
         for name in set(inspect.signature(owner).parameters) - {"encoder", "kinds"}:
             instead = {"warm_start": "--resume", "verbose": "--quiet"}
             assert instead.get(name, flags.flag(name)) in {word.strip("[],") for word in listed}
-    for command in COMMANDS:
-        assert "usage:" in sh(command.__name__.rpartition(".")[2], "--help").out
+    for command in COMMANDS.split():
+        assert "usage:" in sh(command, "--help").out
 
 
 def test_help_imports_nothing_heavy():

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from commands import read_table
 
+from handfm import read_chunks
 from handfm.io import delimited
-from handfm.io.delimited import iter_table
 
 SHARED = Path(__file__).parents[3] / "shared/data"
 CLEAN = "city,price,y\nOslo,1234.5,1\nSão Paulo,,0\nRome,2.25,1\n"
@@ -124,7 +124,7 @@ def test_errors_name_the_cause(saved, content, message):
 @pytest.mark.parametrize("size", [1, 2, 5, 99])
 def test_cells_do_not_depend_on_the_chunks(saved, monkeypatch, size):
     monkeypatch.setattr(delimited, "_BATCH_CELLS", 6)
-    chunks = list(iter_table(saved("a;b\n" + "1,234;x\n0,5;y\n" + "2.000;z\n" * 5), size))
+    chunks = [X for X, _ in read_chunks(saved("a;b\n1,234;x\n0,5;y\n" + "2.000;z\n" * 5), size)]
     assert [cell for chunk in chunks for cell in chunk["a"]] == ["1.234", "0.5"] + ["2000"] * 5
     assert [line for chunk in chunks for line in chunk.lines] == list(range(2, 9))
     assert all(len(chunk["b"]) == size for chunk in chunks[:-1])

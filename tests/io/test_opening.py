@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from handfm.io.opening import atomic_write, atomic_write_packed, open_text
+from handfm.io.opening import atomic_write, atomic_write_compressed, open_text
 
 
 @pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
@@ -45,7 +45,7 @@ def test_permissions_links_and_pipes_survive(tmp_path):
 
 
 def test_gzip_is_written_by_name_and_read_by_content(tmp_path):
-    with atomic_write_packed(tmp_path / "a.gz") as file:
+    with atomic_write_compressed(tmp_path / "a.gz") as file:
         file.write(b"a\r\nb\rc")
     assert gzip.decompress((tmp_path / "a.gz").read_bytes()) == b"a\r\nb\rc"
     with open_text((tmp_path / "a.gz").rename(tmp_path / "a"), "utf-8") as file:

@@ -224,10 +224,10 @@ def test_round_trip_is_exact(route, tmp_path, monkeypatch, dtype, y):
 @pytest.mark.parametrize(
     ("write", "y", "message"),
     [
-        (write_libsvm, [1], "one label for each"),
+        (write_libsvm, [1], r"y has shape \(1,\), but X has 2 rows"),
         (write_libsvm, ["no", "yes"], "positive_class"),
         (write_libsvm, [1, np.nan], "row 1"),
-        (write_libsvm, sparse.eye(2, format="csr"), "several labels"),
+        (write_libsvm, sparse.eye(2, format="csr"), r"sparse matrix of shape \(2, 2\)"),
         (write_libffm, None, "needs a field"),
     ],
 )
