@@ -34,7 +34,7 @@ def _run(argv: Sequence[str] | None) -> int:
         return status
     except KeyboardInterrupt as stop:
         return TERMINATED if isinstance(stop, console.Terminated) else INTERRUPTED
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
+    except BrokenPipeError:  # the reader, such as `head`, has exited early
         return PIPE_CLOSED
     except OSError as error:
         _report("error", f"{error.filename}: {error.strerror}." if error.filename else error)
@@ -52,7 +52,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    # An abbreviation that works today would break when a flag is added, so none is taken.
+    # An abbreviation that works today would break when a flag is added, so none is accepted.
     parser = _Parser("handfm", description="Factorization machines.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"handfm {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -67,4 +67,4 @@ def _parser() -> argparse.ArgumentParser:
 
 def _report(kind: str, message: object) -> None:
     line = " ".join(str(message).splitlines())
-    print(f"handfm: {kind}: {console.as_text(line)}", file=sys.stderr)
+    print(f"handfm: {kind}: {console.escaped(line)}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""stdout, stderr and signals, set up so that none of them can spoil a result."""
+"""Setting up stdout, stderr and signals, so that none of them can corrupt a result."""
 
 import io
 import os
@@ -18,15 +18,15 @@ class Terminated(KeyboardInterrupt):
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """Losing output is an error, losing progress is not, and SIGTERM lets a command tidy up."""
+    """Treat lost output as an error, ignore lost progress, and let SIGTERM run the cleanup."""
     with ExitStack() as stack:
         out: Any = sys.stdout or stack.enter_context(open(os.devnull, "w"))  # None if closed
         if isinstance(getattr(out, "buffer", None), io.FileIO):
-            # Unbuffered, as with `python -u`, Python drops what a full disk did not take.
+            # Without a buffer, as with `python -u`, Python ignores a partial write to a full disk.
             out = open(out.fileno(), "w", 1, out.encoding, closefd=False)  # noqa: SIM115
         if isinstance(out, io.TextIOWrapper):  # a console may have no λ or ×
             out.reconfigure(errors="backslashreplace")
-        stack.callback(_flush_or_abandon, out)
+        stack.callback(_flush_or_discard, out)
         stack.enter_context(redirect_stdout(out))
         stack.enter_context(redirect_stderr(_Progress(sys.stderr)))  # type: ignore[type-var]
         stack.enter_context(_handling(_terminate, signal.SIGTERM))
@@ -43,13 +43,13 @@ def uninterrupted() -> Iterator[None]:
         signal.raise_signal(caught[0])
 
 
-def as_text(message: object) -> str:
-    """Lines in which nothing is left that a terminal would obey."""
+def escaped(message: object) -> str:
+    """Escape the control characters in each line, so that a terminal does not act on them."""
     return "\n".join(map(printable, str(message).split("\n")))
 
 
 class _Progress(io.TextIOBase):
-    """stderr, which may be closed, or on a full disk."""
+    """A wrapper of stderr that ignores failures, such as a closed stream or a full disk."""
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
@@ -58,14 +58,14 @@ class _Progress(io.TextIOBase):
         if self._stream is not None:
             with suppress(OSError, ValueError):
                 self._stream.write(text)
-            _flush_or_abandon(self._stream)
+            _flush_or_discard(self._stream)
         return len(text)
 
     def isatty(self) -> bool:
         return self._stream is not None and not self._stream.closed and self._stream.isatty()
 
 
-def _flush_or_abandon(stream: TextIO) -> None:
+def _flush_or_discard(stream: TextIO) -> None:
     try:
         stream.flush()
     except (OSError, ValueError):

@@ -21,7 +21,7 @@ from handfm.io.opening import COMPRESSIONS, starts_with
 from handfm.io.sparse_writing import write_chunk
 from handfm.storage.encoders import Vocabulary, read_vocabulary, write_vocabulary
 
-_LIBSVM_ENDINGS = (".svm", ".libsvm", ".libfm", ".svmlight")
+_LIBSVM_EXTENSIONS = (".svm", ".libsvm", ".libfm", ".svmlight")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     outputs.add_output(parser)
     add("--to", choices=["libffm", "libsvm"], help="Default: libsvm for a name like x.libsvm.")
     add("--task", choices=inputs.TASKS, help="binary writes two labels as 0 and 1.")
-    add("--save-vocabulary", type=outputs.file_name, metavar="FILE", help="Keep the numbering.")
+    add("--save-vocabulary", type=outputs.file_name, metavar="FILE", help="Save the vocabulary.")
     add("--vocabulary", metavar="FILE", help="Number the features as this file or model does.")
     add("-q", "--quiet", action="store_true", help="Do not show the columns' kinds.")
     inputs.add_target(parser, has_weights=False)
@@ -57,8 +57,10 @@ def run(args: argparse.Namespace) -> None:
     if file.target is None:
         warn("There is no --target column, so every label is written as 0.")
 
-    endings = tuple(ending + suffix for ending in _LIBSVM_ENDINGS for suffix in ("", *COMPRESSIONS))
-    is_libsvm = (args.output or "").lower().endswith(endings)
+    suffixes = tuple(
+        ending + suffix for ending in _LIBSVM_EXTENSIONS for suffix in ("", *COMPRESSIONS)
+    )
+    is_libsvm = (args.output or "").lower().endswith(suffixes)
     has_fields = args.to == "libffm" if args.to else not is_libsvm
     encoder, _, classes = vocabulary
     with outputs.result(args.output) as output:
@@ -82,8 +84,8 @@ def _fit_vocabulary(args: argparse.Namespace, file: DataFile, encoder: Encoder) 
         if file.target is not None:
             if inputs.choose_task(args.task, counts) == "binary":
                 classes = counts.classes()
-            outputs.say(args, targets.describe(classes))
-    outputs.say(args, encoder.summary())
+            outputs.progress(args, targets.describe(classes))
+    outputs.progress(args, encoder.summary())
     return Vocabulary(encoder, file.target, classes)
 
 

@@ -10,7 +10,7 @@ from handfm.io.opening import atomic_write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="FOLDER", help="A file that is there already is kept.")
+    parser.add_argument("folder", metavar="FOLDER", help="Existing files in it are kept.")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -35,6 +35,6 @@ def run(args: argparse.Namespace) -> None:
     print(f"  python {min(files, key=lambda name: (not name.endswith('.py'), name))}")
     print("      runs the first lesson. Or open its notebook in Jupyter.")
     print("  handfm grade assignments/fm.py")
-    print("      marks the first assignment. After it come ffm, afm and fwfm.")
+    print("      grades the first assignment. After it come ffm, afm and fwfm.")
     if importlib.util.find_spec("matplotlib") is None:
         print("\nThe lessons draw figures, so first run: pip install matplotlib")

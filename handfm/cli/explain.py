@@ -1,4 +1,4 @@
-"""Show what each score is made of, and what each column does."""
+"""Split each score into its terms, and show each column's importance and effect."""
 
 import argparse
 import math
@@ -27,29 +27,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     outputs.add_output(parser)
     add = parser.add_mutually_exclusive_group().add_argument
     add("--by-column", action="store_true", help="Give each row's total for each column.")
-    add("--importance", action="store_true", help="Rank the columns, over the rows.")
-    add("--effect", nargs="+", metavar="COLUMN", help="Give one column's effect, or a pair's.")
-    add("--by-field", action="store_true", help="Rank pairs of fields, over the rows.")
+    add("--importance", action="store_true", help="Rank the columns by importance.")
+    add("--effect", nargs="+", metavar="COLUMN", help="Give the effect of one or two columns.")
+    add("--by-field", action="store_true", help="Rank the interactions between fields.")
     add = parser.add_argument
     add(
         "--rows",
         type=flags.positive,
         metavar="N",
-        help=f"Use the first N. Default: {ROWS_TO_SHOW} to list, {ROWS_TO_AVERAGE} to average "
+        help=f"Use the first N rows. Default: {ROWS_TO_SHOW} to list, {ROWS_TO_AVERAGE} to average "
         "over, and all with --by-column --csv.",
     )
     add(
         "--top",
         type=flags.positive,
         metavar="N",
-        help=f"Lines to list or draw. Default: {TERMS}, or {VALUES} for --effect.",
+        help=f"How many lines to list or plot. Default: {TERMS}, or {VALUES} for --effect.",
     )
-    add("--csv", action="store_true", help="Write the whole table of one of those four, as CSV.")
+    add("--csv", action="store_true", help="Write the whole table, for those four flags, as CSV.")
     add(
         "--plot",
         type=outputs.file_name,
         metavar="FILE",
-        help="Draw it too, as .png, .svg or .pdf. Of single rows, the first is drawn.",
+        help="Also plot it, as .png, .svg or .pdf. If rows are listed, only the first is plotted.",
     )
 
 
@@ -68,38 +68,38 @@ def run(args: argparse.Namespace) -> None:
 
     X = next(file.chunks((args.rows or ROWS_TO_AVERAGE) if is_summary else 1)).X
     with file.naming_errors():
-        why = model.explain(X)
+        explanation = model.explain(X)
     if is_summary:
-        lines = _summary(why, args)
+        lines = _summary(explanation, args)
     elif args.csv:
-        names = list(why.column_totals())
+        names = list(explanation.column_totals())
         totals = islice(_totals(model, file, args, names), args.rows)
         lines = chain([outputs.csv_line(names)], totals)
     else:
         lines = islice(_rows(model, file, args), args.rows or ROWS_TO_SHOW)
     outputs.write_lines(args.output, lines)
     if args.plot is not None:
-        outputs.write_plot(args.plot, _draw(why, args))
+        outputs.write_plot(args.plot, _plot(explanation, args))
 
 
-def _draw(why: Explanation, args: argparse.Namespace) -> Any:
+def _plot(explanation: Explanation, args: argparse.Namespace) -> Any:
     if args.importance:
-        return plots.column_importance(why, args.top)
+        return plots.column_importance(explanation, args.top)
     if args.effect:
-        return plots.column_effect(why, *args.effect, n=args.top)
+        return plots.column_effect(explanation, *args.effect, n=args.top)
     if args.by_field:
-        return plots.field_pairs(why, args.top)
-    return plots.row_contributions(why, 0, args.top, by_column=args.by_column)
+        return plots.field_pairs(explanation, args.top)
+    return plots.row_contributions(explanation, 0, args.top, by_column=args.by_column)
 
 
 def _rows(model: Any, file: DataFile, args: argparse.Namespace) -> Iterator[str]:
     """Yield a paragraph for each row, with its score and its largest terms."""
     for X, _, _, first_row in file.chunks(min(args.rows or ROWS_TO_SHOW, args.chunk_rows)):
         with file.naming_errors(first_row):
-            why = model.explain(X)
+            explanation = model.explain(X)
             p = model.predict_proba(X)[:, 1] if isinstance(model, Classification) else None
-            for row in range(len(why)):
-                terms = largest_terms(why, row, args.top, args.by_column)
+            for row in range(len(explanation)):
+                terms = largest_terms(explanation, row, args.top, args.by_column)
                 text = f"row {first_row + row + 1}: score {sum(t.value for t in terms):.6g}"
                 if p is not None:
                     text += f", P({model.classes_.tolist()[1]!r}) = {p[row]:.4g}"
@@ -123,32 +123,34 @@ def _totals(
             yield ",".join(map(repr, row.tolist()))
 
 
-def _summary(why: Explanation, args: argparse.Namespace) -> Iterator[str]:
+def _summary(explanation: Explanation, args: argparse.Namespace) -> Iterator[str]:
     if args.importance:
-        table, heading = why.column_importance(), "Standard deviation of each column's totals"
+        table = explanation.column_importance()
+        heading = "Standard deviation of each column's totals"
     elif args.effect:
-        table = why.column_effect(*args.effect)
+        table = explanation.column_effect(*args.effect)
         heading = f"Effect of {printable(' × '.join(args.effect))} on the score"
     else:
-        table, heading = _field_pairs(why), "Mean absolute contribution of each pair of fields"
+        table = _field_interactions(explanation)
+        heading = "Mean absolute contribution of each pair of fields"
     lines = list(zip(*(column.tolist() for column in table.values()), strict=True))
     if args.csv:
         yield from map(outputs.csv_line, [list(table), *lines])
         return
-    yield f"{heading}, over {len(why):,} rows"
+    yield f"{heading}, over {len(explanation):,} rows"
     if args.effect:
         for line in np.sort(np.argsort(-table["rows"], kind="stable")[: args.top]):
             *values, count, effect, std = lines[line]
             name = " × ".join(map(str, values))
             yield _line(f"{effect:+.5g}", f"{name}  (rows {count:,}, std {std:.3g})")
     else:
-        yield from (_line(f"{size:.5g}", " × ".join(ends)) for *ends, size in lines[: args.top])
+        yield from (_line(f"{size:.5g}", " × ".join(names)) for *names, size in lines[: args.top])
     if len(lines) > args.top and not args.by_field:
         yield _line("", f"{len(lines) - args.top:,} more: see --top, or --csv")
 
 
-def _field_pairs(why: Explanation) -> Table:
-    strength, names = why.field_strength(), np.array(why.field_names, object)
+def _field_interactions(explanation: Explanation) -> Table:
+    strength, names = explanation.field_strength(), np.array(explanation.field_names, object)
     pairs = np.argwhere(np.triu(strength))
     f, g = pairs[np.argsort(-strength[tuple(pairs.T)], kind="stable")].T
     return {"first": names[f], "second": names[g], "strength": strength[f, g]}

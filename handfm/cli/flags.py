@@ -1,4 +1,4 @@
-"""A flag for each setting, made from the estimators' and the encoder's own declarations."""
+"""A flag for each hyperparameter, generated from the estimators' and the encoder's signatures."""
 
 import argparse
 import inspect
@@ -9,7 +9,7 @@ from typing import Any
 
 from handfm.encoding import fitting
 from handfm.encoding.encoder import Encoder
-from handfm.encoding.frames import match_all
+from handfm.encoding.frames import candidates, match_all
 from handfm.estimators.classes import ESTIMATORS
 from handfm.io.data_file import DataFile
 from handfm.io.header import comma_list
@@ -24,15 +24,15 @@ OF_ENCODER = [name for name in PARAMETERS if name in inspect.signature(Encoder).
 OF_MODELS = [name for name in PARAMETERS if name not in OF_ENCODER]
 _RENAMED = {"random_state": "seed", "separator": "tag_separator"}
 _ALIASES = {"n_factors": ["-k"], "max_epochs": ["--epochs"], "random_state": ["--random-state"]}
-_HELP = {
-    "learning_rate": "The size of a step, or auto.",
-    "patience": "Epochs without improvement, after which training stops.",
+_HELP = {  # for the flags that no docstring describes in the terms of the command line
+    "learning_rate": "The step size, or auto.",
+    "patience": "Stop after this many epochs without improvement.",
     "use_attention": "Without attention, AFM is exactly FM.",
-    "random_state": "Makes the run repeatable.",
+    "random_state": "The random seed, which makes the run reproducible.",
     "class_weight": "'balanced', or LABEL=WEIGHT,LABEL=WEIGHT. It shifts the probabilities.",
     "fields": "For FFM on libsvm text: the field of feature 0, of feature 1, and so on.",
-    "validation_fraction": "The share of rows in the validation set, without --valid.",
-    "refit": "End by training on the validation set too. auto: only without --valid.",
+    "validation_fraction": "The fraction of rows in the validation set, without --valid.",
+    "refit": "End with a refit that includes the validation set. auto does so without --valid.",
 }
 
 
@@ -66,7 +66,7 @@ def add_encoder_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=_column_and_kind,
         metavar="COLUMN=KIND",
-        help=f"One of {', '.join(fitting.KINDS)}. Repeat it for more columns. The rest are inferred.",
+        help=f"One of {', '.join(fitting.KINDS)}. Repeat it as needed. The rest are inferred.",
     )
     group.add_argument(
         "--drop", action="extend", type=comma_list, metavar="A,B", help="Columns to leave out."
@@ -102,20 +102,20 @@ def given_hyperparameters(args: argparse.Namespace, estimator: type) -> dict[str
 
 
 def given_encoder(args: argparse.Namespace, file: DataFile, *more: DataFile) -> Encoder | None:
-    """An unfitted encoder as the flags describe it, or None if they say nothing of one."""
+    """Return the unfitted encoder that the flags describe, or None if none of them was given."""
     given = given_values(args, OF_ENCODER)
     kinds = dict(args.kind or ()) | dict.fromkeys(args.drop or (), "drop")
     if not (given or kinds):
         return None
     if file.format != "table":
         raise file.not_a_table("--drop" if args.drop else "--kind" if kinds else flag(min(given)))
-    for name in kinds:
-        for taken in filter(None, (file.target, file.weight)):
-            if name.strip().casefold() == taken.strip().casefold():
-                raise ValueError(
-                    f"{name!r} is the target or the weight, which is never a feature. Take it out "
-                    "of --kind and --drop."
-                )
+    reserved = [name for name in (file.target, file.weight) if name]
+    for name, matches in candidates(kinds, reserved, ()).items():
+        if matches:
+            raise ValueError(
+                f"{name!r} is the target or the weight, which is never a feature. Take it out of "
+                "--kind and --drop."
+            )
     encoder = Encoder(kinds or None, **given)
     fitting.check_settings(encoder)
     if kinds:
@@ -134,14 +134,14 @@ def require_same_encoder(given: Encoder | None, saved: Encoder | None, path: str
 
 
 def positive(text: str) -> int:
-    """The type of a flag that counts something."""
+    """Parse the argument of a flag that counts something."""
     if not (text.isdecimal() and 0 < int(text) < 2**62):
         raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")
     return int(text)
 
 
 def format_flag(name: str, value: Any) -> str:
-    """A setting, and perhaps its value, as a message should give it on the command line."""
+    """Format a Python keyword, and its value if there is one, as a flag for a message."""
     if isinstance(value, bool):
         return flag(name) if value else "--no-" + flag(name)[2:]
     shown = f"{value:g}" if isinstance(value, float) else value
@@ -170,7 +170,7 @@ def _column_and_kind(text: str) -> tuple[str, str]:
 
 
 def _descriptions(*classes: type) -> dict[str, str]:
-    """What the classes' docstrings say of each setting."""
+    """Return the description of each parameter in the classes' docstrings."""
     found: dict[str, str] = {}
     for documented in classes:
         text = inspect.cleandoc(documented.__doc__ or "")
@@ -183,8 +183,5 @@ def _descriptions(*classes: type) -> dict[str, str]:
 def _help(description: str, default: Any) -> str:
     shown = {True: "on", False: "off"}[default] if isinstance(default, bool) else default
     text = description if default is None else f"{description} Default: {shown}."
-    return re.sub(r"`(\w+)`", _flag_if_hyperparameter, text).replace("%", "%%").strip()
-
-
-def _flag_if_hyperparameter(found: re.Match[str]) -> str:
-    return flag(found[1]) if found[1] in OF_MODELS else found[1]
+    text = re.sub(r"`(\w+)`", lambda name: flag(name[1]) if name[1] in OF_MODELS else name[1], text)
+    return text.replace("%", "%%").strip()

@@ -1,4 +1,4 @@
-"""Check every hand-derived gradient against four other ways of finding it."""
+"""Check every hand-derived gradient against four other ways to compute it."""
 
 import argparse
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ N_FEATURES, N_FIELDS = 9, 3
 ROW_LENGTHS = (0, 1, 2, 3, 4, 5, 6, 6)
 LEARNING_RATE = 0.5
 PLAIN_SGD = Hyperparameters(optimizer="sgd", learning_rate=LEARNING_RATE, l2_linear=0, l2_factors=0)
-FLOOR = 1e-3  # below the size of any real gradient here, for a block whose gradient is zero
+FLOOR = 1e-3  # smaller than any true gradient here. It avoids a division by a zero gradient
 
 
 class Problem(NamedTuple):
@@ -77,17 +77,17 @@ def run(args: argparse.Namespace) -> int:
             failures += [f"{' '.join(names)}: {cause}"] if cause else []
             n_blocks += 1
 
-    print("\nEach figure is the relative error between the reference's `backward` and:")
+    print("\nEach number is the relative error between the reference's `backward` and:")
     for method, meaning in LEGEND.items():
         note = f"skipped, {skipped[method]}" if method in skipped else f"to {TOLERANCES[method]:g}"
         print(f"  {method:<9} {meaning} ({note})")
-    verdict = f"{len(failures)} of {n_blocks} FAILED." if failures else f"All {n_blocks} agree."
-    print("", *failures, verdict, sep="\n")
+    summary = f"{len(failures)} of {n_blocks} FAILED." if failures else f"All {n_blocks} agree."
+    print("", *failures, summary, sep="\n")
     return 1 if failures else 0
 
 
 def make_problem(model: Model, loss: Loss, rng: np.random.Generator) -> Problem:
-    """Rows that are empty, short and long, with values of both signs and shared fields."""
+    """Make rows that are empty, short and long, with values of both signs and shared fields."""
     n_rows, n_entries = len(ROW_LENGTHS), sum(ROW_LENGTHS)
     features = np.concatenate([rng.permutation(N_FEATURES)[:n] for n in ROW_LENGTHS])
     x = rng.uniform(0.5, 1.5, n_entries) * rng.choice([-1, 1], n_entries)
@@ -95,8 +95,8 @@ def make_problem(model: Model, loss: Loss, rng: np.random.Generator) -> Problem:
     indptr = np.cumsum([0, *ROW_LENGTHS])
     rows = Rows(indptr, features, x, fields, n_features=N_FEATURES, n_fields=N_FIELDS)
     y = rng.choice([-1.0, 1.0], n_rows) if loss.is_binary else rng.uniform(0, 3, n_rows)
-    # With b small beside e W, each ReLU is on for some pairs and off for others. One that is
-    # always on or always off has no gradient by b, which would leave nothing to check.
+    # With b much smaller than e W, each ReLU is on for some pairs and off for others. One that is
+    # always on or always off has a zero gradient for b, which would leave nothing to check.
     params = {
         name: np.array(rng.normal(0, 0.05 if name == "b" else 0.7, shape))
         for name, shape in model.shapes(N_FEATURES, N_FIELDS).items()
@@ -108,16 +108,16 @@ def make_problem(model: Model, loss: Loss, rng: np.random.Generator) -> Problem:
 def compare(
     problem: Problem, skipped: dict[str, str]
 ) -> Iterator[tuple[str, dict[str, float | None], str]]:
-    """Each block's name, its error by each method, and what is wrong with it, if anything."""
+    """Yield each block's name, its error by each method, and the cause of any mismatch."""
     model, _, params, rows, y, mask = problem
-    maths, loss = model.reference, problem.loss.value_and_derivative
+    formulas, loss = model.reference, problem.loss.value_and_derivative
     batch, dropout = reference.pad(rows), {} if mask is None else {"mask": mask}
 
     def summed_loss(point: Arrays) -> Array:
-        return loss(maths.forward(point, batch, **dropout)[0], y)[0].sum()
+        return loss(formulas.forward(point, batch, **dropout)[0], y)[0].sum()
 
-    scores, cache = maths.forward(params, batch, **dropout)
-    by_entry = maths.backward(params, batch, cache, loss(scores, y)[1])
+    scores, cache = formulas.forward(params, batch, **dropout)
+    by_entry = formulas.backward(params, batch, cache, loss(scores, y)[1])
     by_hand = reference.dense_gradients(params, batch, by_entry)
     report = gradcheck.check(
         summed_loss,
@@ -145,7 +145,7 @@ def compare(
 
 
 def kernel_gradients(problem: Problem) -> Arrays:
-    """Sum what training really applies: a step on each row, always from the same point."""
+    """Sum the gradients that training applies, by one step on each row from the same point."""
     model, loss, params, rows, y, mask = problem
     examples, shape = Examples(rows, y, np.ones(len(y))), (N_FEATURES, N_FIELDS)
     data = Dataset(chunks=[examples], shape=shape, has_classes=loss.is_binary)

@@ -1,4 +1,4 @@
-"""Mark assignments, as scripts or notebooks. This runs their code."""
+"""Grade assignments, as scripts or notebooks. This runs their code."""
 
 import argparse
 import json
@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=flags.positive,
         default=marking.TIMEOUT,
         metavar="SECONDS",
-        help=f"For each stage (default: %(default)s). Training gets {marking.TRAINING_TIMES} times "
-        "as long.",
+        help="The limit for each stage (default: %(default)s). Training gets "
+        f"{marking.TRAINING_TIMES} times as long.",
     )
 
 
@@ -29,13 +29,13 @@ def run(args: argparse.Namespace) -> int:
     for file in args.files:
         results.append(marking.grade(file, args.seed, args.timeout))
         if not args.json:
-            print(_described(results[-1]), flush=True)
+            print(_format_result(results[-1]), flush=True)
     if args.json:
         print(json.dumps(results, indent=2))
     return int(any(result["score"] < result["out_of"] for result in results))
 
 
-def _described(result: dict[str, Any]) -> str:
+def _format_result(result: dict[str, Any]) -> str:
     lines = [f"{result['file']}: {result['score']} of {result['out_of']}"]
     lines += [_wrapped(problem, 2) for problem in result["problems"]]
     for stage in result["stages"]:

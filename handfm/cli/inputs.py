@@ -1,4 +1,4 @@
-"""From the paths on a command line to data files and models."""
+"""Turning the paths and flags on a command line into data files and models."""
 
 import argparse
 import os
@@ -36,7 +36,7 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         help="A table, as text or Parquet, or libsvm or libffm text. Text may be compressed. "
         "- is stdin.",
     )
-    add = parser.add_argument_group("how to read DATA; a message says when these are needed")
+    add = parser.add_argument_group("how to read DATA; an error says when these are needed")
     add.add_argument("--format", choices=FORMATS)
     add.add_argument(
         "--columns",
@@ -45,7 +45,7 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     )
     add.add_argument("--separator", metavar="X", help="The text between columns, tab or space.")
     add.add_argument("--decimal", metavar="X", help="The decimal mark: . or ,")
-    add.add_argument("--header-line", type=flags.positive, metavar="N", help="Counting from 1.")
+    add.add_argument("--header-line", type=flags.positive, metavar="N", help="The first line is 1.")
     add.add_argument("--encoding", default="utf-8", metavar="X", help="Default: utf-8.")
     add.add_argument(
         "--per-field",
@@ -64,14 +64,14 @@ def add_data(parser: argparse.ArgumentParser) -> None:
 def add_target(parser: argparse.ArgumentParser, has_weights: bool = True) -> None:
     """Add the flags of the commands that need targets. `predict` keeps every row."""
     add = parser.add_argument
-    add("--target", metavar="COLUMN", help="A table's target. Default: the model's, if it has one.")
+    add("--target", metavar="COLUMN", help="The column to predict. Default: a saved model's own.")
     if has_weights:
         add("--weight", metavar="COLUMN", help="A table's column of sample weights.")
     add("--skip-unlabelled", action="store_true", help="Leave out the rows that have no target.")
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="A handfm model, or libffm's binary one.")
+    parser.add_argument("model", metavar="MODEL", help="A handfm model, or a binary libffm model.")
 
 
 def read_model(args: argparse.Namespace, name: str, kind: Any = Estimator) -> Any:
@@ -131,7 +131,7 @@ def id_table(name: str, ids: str, encoding: str) -> DataFile:
 def require_format(file: DataFile, wanted: list[str]) -> None:
     if file.format not in wanted:
         if file.format == "table":
-            file.columns()  # a file that is empty, or no table either, has a better message
+            file.columns()  # a file that is empty, or is not a table either, gets a better message
         raise ValueError(
             f"{file.path} reads as the format {file.format!r}, but the model's data has the "
             f"format {' or '.join(map(repr, wanted))}. Give a file like the training file or, if "
@@ -140,7 +140,7 @@ def require_format(file: DataFile, wanted: list[str]) -> None:
 
 
 def with_target(file: DataFile, saved_name: str | None) -> DataFile:
-    """The file with its target column settled, from --target or else from the model."""
+    """Return the file with a target column, from --target or else from the model."""
     if file.format != "table" or file.target is not None:
         return file
     if saved_name is not None:
@@ -172,12 +172,12 @@ def training_chunks(file: DataFile, chunk_rows: int) -> Iterator[Chunk]:
 
 
 def rereadable(name: str) -> FilePath:
-    """The path itself or, for stdin and pipes, which can be read only once, a temporary copy."""
+    """Return the path, or a temporary copy of stdin or a pipe, which can be read only once."""
     if name != "-" and os.path.isfile(name):
         return name
     if name != "-":
         with open(name, "rb") as pipe:
             return Copy(pipe, name)
     if sys.stdin is None or sys.stdin.isatty():
-        raise ValueError("- stands for stdin, but nothing is piped in. Give a file.")
+        raise ValueError("- means stdin, but nothing is piped in. Give a file.")
     return Copy(sys.stdin.buffer, "stdin")

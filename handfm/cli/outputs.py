@@ -1,4 +1,4 @@
-"""Results, written whole or not at all, and never over an input."""
+"""Writing results completely or not at all, and never over an input."""
 
 import argparse
 import csv
@@ -11,7 +11,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, BinaryIO
 
-from handfm.cli.console import as_text
+from handfm.cli.console import escaped
 from handfm.encoding.values import number_or_word, printable
 from handfm.io.opening import atomic_write, atomic_write_compressed, file_to_replace, spooled
 
@@ -23,19 +23,19 @@ def add_output(parser: argparse.ArgumentParser) -> None:
 
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
-    """Refuse now, before any long work, a path that could not or must not be written."""
-    taken = [path for path in inputs if path is not None]
+    """Before any long work, refuse a path that can't be written or that is already in use."""
+    in_use = [path for path in inputs if path is not None]
     for path in outputs:
         if path is None or path == "-" or (target := file_to_replace(path)) is None:
             continue
         if not os.access(folder := os.path.dirname(target), os.W_OK | os.X_OK):
             raise ValueError(f"Can't write {path}: the folder {folder} is read-only.")
-        if any(other and is_same_file(path, other) for other in taken):
+        if any(other and is_same_file(path, other) for other in in_use):
             raise ValueError(
                 f"Can't write {path}: this command also reads it, or writes something else to it. "
                 "Choose another name."
             )
-        taken.append(path)
+        in_use.append(path)
 
 
 def is_same_file(one: str, other: str) -> bool:
@@ -49,7 +49,7 @@ def is_same_file(one: str, other: str) -> bool:
 
 
 def file_name(text: str) -> str:
-    """The type of an output that can't be stdout."""
+    """Check the argument of a flag whose output can't go to stdout."""
     if text == "-":
         raise argparse.ArgumentTypeError("this is written to a file, so give a name and not -")
     return text
@@ -74,15 +74,17 @@ def write_metrics(path: str | None, metrics: Mapping[str, float]) -> None:
     write_lines(path, lines)
 
 
-def prepare_plot(path: str | None, flag: str, other_endings: tuple[str, ...] = ()) -> None:
+def prepare_plot(path: str | None, flag: str, other_extensions: tuple[str, ...] = ()) -> None:
     """Load matplotlib if `path` is an image, so that no long work is lost for lack of it."""
-    if path is None or path.lower().endswith(other_endings):
+    if path is None or path.lower().endswith(other_extensions):
         return
     if not path.lower().endswith(IMAGES):
-        endings = ", ".join(other_endings + IMAGES)
-        raise ValueError(f"{flag} must end in one of {endings}, got {path!r}.")
+        extensions = ", ".join(other_extensions + IMAGES)
+        raise ValueError(f"{flag} must end in one of {extensions}, got {path!r}.")
     if find_spec("matplotlib") is None:
-        fix = f"give {flag} a {other_endings[0]} name" if other_endings else f"leave {flag} out"
+        fix = (
+            f"give {flag} a {other_extensions[0]} name" if other_extensions else f"leave {flag} out"
+        )
         raise ValueError(f"A plot needs matplotlib. Install it, or {fix}.")
     import_module("matplotlib").use("agg")  # there may be no screen
 
@@ -94,16 +96,16 @@ def write_plot(path: str, axes: Any) -> None:
 
 
 def csv_line(cells: Iterable[Any]) -> str:
-    """Text stays text: neither a terminal nor a spreadsheet finds anything to obey."""
+    """Format a line of CSV, and escape control characters and spreadsheet formulas."""
     line, texts = io.StringIO(), [printable(str(cell)) for cell in cells]
-    for place, text in enumerate(texts):
+    for i, text in enumerate(texts):
         if text.lstrip().startswith(("=", "+", "-", "@")) and number_or_word(text) is None:
-            texts[place] = f"'{text}"
+            texts[i] = f"'{text}"
     csv.writer(line, lineterminator="").writerow(texts)
     return line.getvalue()
 
 
-def say(args: argparse.Namespace, message: str) -> None:
-    """Progress, which goes to stderr."""
+def progress(args: argparse.Namespace, message: str) -> None:
+    """Report progress on stderr, unless --quiet was given."""
     if not args.quiet:
-        print(as_text(message), file=sys.stderr)
+        print(escaped(message), file=sys.stderr)

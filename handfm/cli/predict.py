@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_hyperparameters(parser, ["backend", "n_jobs"])
     outputs.add_output(parser)
     parser.add_argument(
-        "--raw", action="store_true", help="Print the score: log-odds, or a count's log."
+        "--raw", action="store_true", help="Print the score before the link function."
     )
 
 

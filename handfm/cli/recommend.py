@@ -1,7 +1,6 @@
-"""Print each user's best items, as CSV: user, rank, item, score."""
+"""Print each user's top items, as CSV: user, rank, item, score."""
 
 import argparse
-from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -64,11 +63,9 @@ def run(args: argparse.Namespace) -> None:
     def cell(id: object) -> str:
         return "" if id is None else outputs.csv_line([id])
 
-    def lines() -> Iterator[str]:
-        yield "user,rank,item,score"
+    with outputs.result(args.output) as output:
+        output.write(b"user,rank,item,score\n")
         for group in groups:
             columns = (column.tolist() for column in model.recommend(group, **options).values())
             for user, rank, item, score in zip(*columns, strict=True):
-                yield f"{cell(user)},{rank},{cell(item)},{score:.7g}"
-
-    outputs.write_lines(args.output, lines())
+                output.write(f"{cell(user)},{rank},{cell(item)},{score:.7g}\n".encode())

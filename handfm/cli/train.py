@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--task", choices=inputs.TASKS, help="Default: binary if there are two labels.")
     add("--valid", metavar="FILE", help="The validation set, in the format of DATA.")
-    add("--stream", action="store_true", help="Hold only one chunk of DATA in memory.")
-    add("--history", type=to_file, metavar="FILE", help="Each epoch's losses: .csv, or an image.")
+    add("--stream", action="store_true", help="Keep only one chunk of DATA in memory.")
+    add("--history", type=to_file, metavar="FILE", help="Write the losses as .csv or as an image.")
     add("--checkpoint", type=to_file, metavar="FILE", help="Save a checkpoint after each epoch.")
     add("--resume", metavar="FILE", help="Finish a checkpoint's fit, or train a model further.")
     add("-q", "--quiet", action="store_true", help="Report no progress.")
@@ -54,9 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    # A resumed run goes on writing the checkpoint that it started from.
-    is_own = args.resume and args.checkpoint and outputs.is_same_file(args.resume, args.checkpoint)
-    read = [args.data, args.valid, args.users, args.items, None if is_own else args.resume]
+    # A resumed run continues to write the checkpoint that it started from.
+    is_same = args.resume and args.checkpoint and outputs.is_same_file(args.resume, args.checkpoint)
+    read = [args.data, args.valid, args.users, args.items, None if is_same else args.resume]
     outputs.check_outputs([args.output, args.history, args.checkpoint], read)
     outputs.prepare_plot(args.history, "--history", (".csv",))
     (_train_recommender if args.model == "recommender" else _train_supervised)(args)
@@ -137,7 +137,7 @@ def _train_recommender(args: argparse.Namespace) -> None:
         model.fit(file.read().X, **tables, callbacks=callbacks)
         if model.time is not None:
             weights = ", ".join(f"{name} {x:g}" for name, x in model.time_weights_.items())
-            outputs.say(args, f"Weights of the time features: {weights}.")
+            outputs.progress(args, f"Weights of the time features: {weights}.")
 
 
 @contextmanager
@@ -147,7 +147,7 @@ def _saving(args: argparse.Namespace, model: Any, target: str | None = None) -> 
     def save(path: str, training_state: bool = False) -> None:
         if target is not None:
             remember_target(model, target)
-        # The file gets the hyperparameters that Python would have, for a `fit` on other data later.
+        # Save Python's defaults for these two, so that a later `fit` starts a new model.
         model.set_params(warm_start=False, verbose=False)
         model.save(path, training_state=training_state)
         model.verbose = not args.quiet
@@ -161,7 +161,7 @@ def _saving(args: argparse.Namespace, model: Any, target: str | None = None) -> 
         if hasattr(model, "history_"):
             with console.uninterrupted():
                 save(args.output)
-            outputs.say(args, f"\nInterrupted. Saved the model so far as {args.output}.")
+            outputs.progress(args, f"\nInterrupted. Saved the model so far as {args.output}.")
             _write_history(args.history, model)
         raise
     _write_history(args.history, model)

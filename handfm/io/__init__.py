@@ -1,1 +1,1 @@
-"""From files to tables and `Rows`, and back."""
+"""Reading files into tables and `Rows`, and writing `Rows` to files."""

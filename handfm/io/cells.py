@@ -1,4 +1,4 @@
-"""What the text in a table's cells means: a missing value, or a number in a local format."""
+"""Cleaning a table's cells: missing values, and numbers in local formats."""
 
 import re
 from collections import Counter
@@ -10,11 +10,11 @@ from handfm.encoding.encoder import Encoder
 from handfm.io.opening import FilePath
 
 MISSING, MISSING_NUMBER = values.MISSING["words"], values.MISSING["numbers"]
-_GAPS = " \u00a0\u202f\u2009'\u2019"  # these set thousands apart with either decimal mark
+_SPACERS = " \u00a0\u202f\u2009'\u2019"  # thousands separators for either decimal mark
 
 
 def _number_pattern(mark: str, other: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{other}{_GAPS}]\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+"
     digits = rf"(?:{grouped}|\d+)(?:[{mark}]\d*)?|[{mark}]\d+"
     return re.compile(rf"[-+\u2212]?(?:{digits})(?:[eE][-+]?\d+)?", re.ASCII)
 
@@ -23,16 +23,16 @@ _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _LIST = re.compile(r"\d+(?:,\d+){2,}")
 _ACCOUNTING = re.compile(r"\(([0-9][^()]*)\)|([0-9][^-]*)-")  # (12) and 12- are negative
 _TO_PLAIN = {
-    ".": str.maketrans("\u2212", "-", "," + _GAPS),
-    ",": str.maketrans("\u2212,", "-.", "." + _GAPS),
+    ".": str.maketrans("\u2212", "-", "," + _SPACERS),
+    ",": str.maketrans("\u2212,", "-.", "." + _SPACERS),
 }
 
 
 def possible_marks(cell: str) -> str:
-    """The decimal marks with which a cell is a number: "", ".", "," or ".,"."""
+    """Return the decimal marks with which a cell is a number: "", ".", "," or ".,"."""
     if cell.isdecimal():
         return ".,"
-    cell = _minus_first(cell)
+    cell = _with_minus_sign(cell)
     return "." * bool(_NUMBER["."].fullmatch(cell)) + "," * bool(_NUMBER[","].fullmatch(cell))
 
 
@@ -52,7 +52,7 @@ def numeric_columns(encoder: Encoder | None) -> dict[str, bool]:
     return known
 
 
-def _minus_first(cell: str) -> str:
+def _with_minus_sign(cell: str) -> str:
     found = cell.endswith((")", "-")) and _ACCOUNTING.fullmatch(cell)
     return "-" + (found[1] or found[2]) if found else cell
 
@@ -62,7 +62,7 @@ def _either_mark() -> str:
 
 
 class CellReader:
-    """Cleans batches of columns, and holds each column to what its first cells showed."""
+    """Cleans batches of columns, in the number format that each column's first cells show."""
 
     def __init__(self, path: FilePath, separator: str, decimal: str | None) -> None:
         self.path, self.separator, self.decimal = path, separator, decimal
@@ -72,62 +72,62 @@ class CellReader:
     def clean(
         self, columns: Mapping[str, Sequence[str]], lines: list[int]
     ) -> dict[str, list[str | None]]:
-        # Survey every column first: "1,5" in one of them says what "1,234" means in another.
-        surveys = {name: self._survey(name, cells, lines) for name, cells in columns.items()}
+        # Inspect every column first: "1,5" in one of them shows what "1,234" means in another.
+        possible = {name: self._inspect(name, cells, lines) for name, cells in columns.items()}
         cleaned = {}
         for name, cells in columns.items():
-            meaning: dict[str, str | None] = {}
+            cleaned_as: dict[str, str | None] = {}
             numeric = self.is_numeric.get(name)
-            for raw, marks in surveys[name].items():
+            for raw, marks in possible[name].items():
                 cell = raw.strip()
                 if cell in MISSING or (numeric and not marks and cell in MISSING_NUMBER):
-                    meaning[raw] = None
+                    cleaned_as[raw] = None
                 elif numeric and marks and not cell.isdecimal():
                     mark = self.decimal or self.marks.get(name)
                     if mark is None and ("," in cell or "." in cell):
                         mark = self._infer_mark(name, cell, lines[cells.index(raw)])
                     mark = mark or "."
-                    plain = _minus_first(cell).translate(_TO_PLAIN[mark])
-                    meaning[raw] = plain if mark in marks else cell
+                    plain = _with_minus_sign(cell).translate(_TO_PLAIN[mark])
+                    cleaned_as[raw] = plain if mark in marks else cell
                 else:
-                    meaning[raw] = cell
-            cleaned[name] = list(map(meaning.__getitem__, cells))
+                    cleaned_as[raw] = cell
+            cleaned[name] = list(map(cleaned_as.__getitem__, cells))
         return cleaned
 
-    def _survey(self, name: str, cells: Sequence[str], lines: list[int]) -> dict[str, str]:
-        """The possible marks of each distinct cell. Also learns what kind of column this is."""
+    def _inspect(self, name: str, cells: Sequence[str], lines: list[int]) -> dict[str, str]:
+        """Return each distinct cell's possible marks, and detect the column's type and mark."""
         if self.is_numeric.get(name) is False:
             return dict.fromkeys(cells, "")
         counts = Counter(cells)
-        survey = {raw: possible_marks(raw.strip()) for raw in counts}
+        marks = {raw: possible_marks(raw.strip()) for raw in counts}
         if name not in self.is_numeric:
-            told = [raw for raw in counts if raw.strip() not in MISSING_NUMBER]
-            if told:
-                lead = sum(counts[raw] if survey[raw] else -counts[raw] for raw in told)
-                # Beside 1,2,3 a cell such as 1,2 is a list of ids, not one and a fifth.
-                lists = any(_LIST.fullmatch(raw.strip()) for raw in told if not survey[raw])
-                self.is_numeric[name] = lead >= 0 and not lists
+            present = [raw for raw in counts if raw.strip() not in MISSING_NUMBER]
+            if present:
+                majority = sum(counts[raw] if marks[raw] else -counts[raw] for raw in present)
+                # In a column that has 1,2,3, a cell such as 1,2 is a list of ids, and not 1.2.
+                has_lists = any(_LIST.fullmatch(raw.strip()) for raw in present if not marks[raw])
+                self.is_numeric[name] = majority >= 0 and not has_lists
         if self.is_numeric.get(name) and self.decimal is None:
-            for raw, mark in survey.items():
+            for raw, mark in marks.items():
                 if mark == "," and raw.count(".") == 3 and "," not in raw:
-                    survey[raw] = "," * (self.marks.get(name) == ",")  # or an IP address
+                    marks[raw] = "," * (self.marks.get(name) == ",")  # it may be an IP address
                 elif len(mark) == 1 and self.marks.setdefault(name, mark) != mark:
                     raise ValueError(
                         f"{self.path}, line {lines[cells.index(raw)]}: {raw.strip()!r} in column "
-                        f"{name!r} does not fit the decimal mark {self.marks[name]!r} of the "
+                        f"{name!r} does not match the decimal mark {self.marks[name]!r} of the "
                         f"numbers above it. Correct it, or give {_either_mark()}"
                     )
-        return survey
+        return marks
 
     def _infer_mark(self, name: str, cell: str, line: int) -> str:
-        """Settle 1,234 or 1.234, in a column with no clearer number, by the other columns."""
+        """Decide what 1,234 or 1.234 means from the other columns, if its own does not show."""
         seen = set(self.marks.values())
-        european = self.separator == ";"  # what spreadsheets write where the comma is decimal
+        european = self.separator == ";"  # spreadsheets use ; with a decimal comma
         if "," not in cell and not european:
-            seen.add(".")  # elsewhere, 1.234 is never taken for a thousand unasked
+            seen.add(".")  # in other files, 1.234 is 1234 only if the user says so
         if len(seen) != 1:
             raise ValueError(
                 f"{self.path}, line {line}: {cell!r} in column {name!r} is ambiguous: its mark "
-                f"may set off decimals or thousands. Give {_either_mark()}"
+                f"may separate decimals or thousands. Give {_either_mark()}"
             )
         return self.marks.setdefault(name, seen.pop())

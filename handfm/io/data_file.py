@@ -1,4 +1,4 @@
-"""A data file in any of the three formats, read a chunk at a time."""
+"""Reading a data file in any of the three formats, one chunk at a time."""
 
 from __future__ import annotations
 
@@ -54,13 +54,13 @@ def read_chunks(
     target : str, optional
         The column of a table that is y.
     columns : list of str, or text such as "label,I1..I13,C1..C26", optional
-        The names of a table that has no header. "_" leaves a column out, and "..." stands for
-        the names in a header that the file does have. With `header_line`, they replace that line.
+        The names of a table that has no header. "_" leaves a column out, and "..." means the
+        names in the file's own header. With `header_line`, they replace that line.
     format : "table", "libsvm" or "libffm", optional
-        Recognised without it, except in a pipe.
+        By default it is detected from the content, which is not possible for a pipe.
     separator, decimal, header_line : optional
         A table's separator, its decimal mark, and the line of its column names, from 1.
-        Needed only where an error asks for them.
+        They are needed only if an error asks for them.
     encoding : str
     dtype : "float32" or "float64"
         The type of a sparse file's values.
@@ -84,16 +84,16 @@ def read_chunks(
 
 
 def find_format(path: FilePath, encoding: str, columns: object = None) -> str:
-    """One of FORMATS. Only a table can be given `columns`."""
+    """Detect which of FORMATS a file has. Only a table can be given `columns`."""
     if columns is not None or is_parquet(path):
         return "table"
     if is_pipe(path):
-        raise ValueError(f"{path} can be read only once, so say what it holds with format=.")
+        raise ValueError(f"{path} can be read only once, so give its format with format=.")
     return sniff_format(path, encoding)
 
 
 class FileError(ValueError):
-    """A complaint that names its file already."""
+    """An error whose message already names its file."""
 
 
 class Chunk(NamedTuple):
@@ -105,7 +105,7 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class DataFile:
-    """A file, and all that it takes to read it, as often as needed."""
+    """A file and the options for reading it. It can be read any number of times."""
 
     path: FilePath
     format: str
@@ -147,7 +147,7 @@ class DataFile:
         return chunk
 
     def chunks(self, chunk_rows: int) -> Iterator[Chunk]:
-        """Chunks of `chunk_rows` rows, less those that are skipped. None is empty."""
+        """Yield chunks of `chunk_rows` rows, without the skipped ones. No chunk is empty."""
         read = self._table_chunks if self.format == "table" else self._sparse_chunks
         n_rows = n_skipped = 0
         try:
@@ -165,12 +165,12 @@ class DataFile:
             warn(f"{self.path}: skipped {n_skipped:,} of {n_read:,} rows, which have no target.")
 
     def columns(self) -> list[str]:
-        """The names of a table's columns."""
+        """Return the names of a table's columns."""
         return list(next(self._tables(1)))
 
     def place(self, row: int, lines: Iterable[int] | None = None) -> str:
         """Name the file and line of a row. Without the rows' `lines`, the file is read again."""
-        line = next(islice(lines or self._lines(), row, None), "?")
+        line = next(islice(lines or self._line_numbers(), row, None), "?")
         return f"{self.path}, {'row' if is_parquet(self.path) else 'line'} {line}"
 
     @contextmanager
@@ -182,7 +182,8 @@ class DataFile:
     ) -> Iterator[None]:
         """Name the file and the line in any error about the rows that start at `first_row`.
 
-        `others` are the files of further arguments, such as `eval_set`.
+        `lines` are their line numbers, if those are known. `others` are the files of further
+        arguments, such as `eval_set`.
         """
         try:
             yield
@@ -199,10 +200,10 @@ class DataFile:
             where = f"{self.place(first_row)} and below" if first_row else self.path
             raise FileError(f"{where}: {error}") from None
 
-    def _lines(self) -> Iterator[int]:
+    def _line_numbers(self) -> Iterator[int]:
         """Yield the line number of each row that is not skipped."""
         if self.format == "table":
-            yield from (n for table in self._tables(1000) for n in self._labelled(table).lines)
+            yield from (n for table in self._tables(1000) for n in self._labelled_rows(table).lines)
             return
         skipped = NO_LABEL if self.skip_unlabelled else set()
         with open_text(self.path, self.encoding) as file:
@@ -225,7 +226,7 @@ class DataFile:
     def _table_chunks(self, chunk_rows: int) -> Iterator[tuple[Table, Any, Any, int]]:
         y = weight = None
         for whole in self._tables(chunk_rows):
-            table = self._labelled(whole)
+            table = self._labelled_rows(whole)
             with self.naming_errors(lines=table.lines):
                 if self.target is not None and table.lines:
                     y = targets(Cells(name := match(self.target, table), table.pop(name)), y)
@@ -233,7 +234,7 @@ class DataFile:
                     weight = weights(Cells(name := match(self.weight, table), table.pop(name)))
             yield table, y, weight, len(whole.lines)
 
-    def _labelled(self, table: Table) -> Table:
+    def _labelled_rows(self, table: Table) -> Table:
         """Return the rows that are not to be skipped."""
         if not self.skip_unlabelled or self.target is None:
             return table

@@ -1,4 +1,4 @@
-"""CSV and TSV files, as people and spreadsheets save them."""
+"""Reading CSV and TSV files, as people and spreadsheets save them."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,18 +9,18 @@ from handfm.data.messages import option
 from handfm.encoding.frames import candidates
 from handfm.io.cells import CellReader, possible_marks
 from handfm.io.chunking import regroup
-from handfm.io.header import OWN_NAMES, SKIPPED, Header, expanded, take_header
+from handfm.io.header import OWN_NAMES, SKIPPED, Header, expand_ranges, take_header
 from handfm.io.opening import FilePath, open_text
 from handfm.io.records import Record, checked_lines, checked_separator, find_separator, records
 
 _TOTALS = {"total", "total:", "totals", "grand total", "sum"}
-# Every decision rests on a stretch of the file that is fixed here, never on the caller's chunks.
+# Detection uses these fixed amounts of the file, so that the chunk size can't change the result.
 _HEAD_LINES = 200  # these show the separator and the header
-_BATCH_CELLS = 200_000  # the first batch shows which columns hold numbers, and in what style
+_BATCH_CELLS = 200_000  # the first batch shows which columns hold numbers, and in what format
 
 
 class Table(dict[str, Any]):
-    """Columns by name. Those of a text file are lists of text, with None for a missing cell.
+    """A dict of columns. Those of a text file are lists of text, with None for a missing cell.
 
     `lines` holds the line of the file on which each row starts.
     """
@@ -64,7 +64,7 @@ def _batches(
     path: FilePath, layout: Layout, encoding: str, is_numeric: Mapping[str, bool]
 ) -> Iterator[tuple[Table, int]]:
     separator, decimal, header_line, columns = layout
-    names = None if columns is None else expanded(columns)
+    names = None if columns is None else expand_ranges(columns)
     separator = None if separator is None else checked_separator(separator)
     if decimal not in (None, ".", ","):
         raise ValueError(f"{option('decimal')} must be '.' or ',', got {decimal!r}.")
@@ -74,7 +74,7 @@ def _batches(
         lines = checked_lines(file, path)
         first = next(lines, "")
         if declared := re.fullmatch(r'"?sep=([^"\n])"?[,;\s]*', first, re.IGNORECASE):
-            separator, first = separator or declared[1], "\n"  # Excel's way to name it
+            separator, first = separator or declared[1], "\n"  # Excel writes this line
         reads_header = names is None or OWN_NAMES in names
         skipped = 0 if header_line is None else min(header_line - reads_header, 2**62)
         lines = islice(chain([first], lines), skipped, None)
@@ -87,14 +87,14 @@ def _batches(
         header = take_header(sample, names, header_line, path)
         rows = _checked_rows(sample, rest, header, path)
         reader, starts = CellReader(path, separator, decimal), []
-        # Whoever needs a column that is absent, or could be either of two, reports it.
-        for name, alike in candidates(is_numeric, header.places, is_numeric).items():
+        # An absent or ambiguous column is reported later, by the code that needs it.
+        for name, alike in candidates(is_numeric, header.positions, is_numeric).items():
             if len(alike) == 1:
                 reader.is_numeric[alike[0]] = is_numeric[name]
         while batch := list(islice(rows, max(1, _BATCH_CELLS // header.width))):
-            by_place = list(zip(*(cells for _, cells in batch), strict=False))
+            by_position = list(zip(*(cells for _, cells in batch), strict=False))
             starts = [line for line, _ in batch]
-            by_name = {name: by_place[i] for name, i in header.places.items()}
+            by_name = {name: by_position[i] for name, i in header.positions.items()}
             yield Table(reader.clean(by_name, starts), starts), len(starts)
         if not starts:
             raise ValueError(f"{path} has column names, in {header.source}, but no rows.")
@@ -103,16 +103,16 @@ def _batches(
 def _checked_rows(
     sample: list[Record], rest: Iterator[Record], header: Header, path: FilePath
 ) -> Iterator[Record]:
-    width, first, n_rows, totals = header.width, min(header.places.values()), 0, 0
+    width, first, n_rows, totals = header.width, min(header.positions.values()), 0, 0
     for line, cells in chain(sample, rest):
         if cells == header.own and width > 1:  # joining files repeats the header
             continue
         if len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
             raise ValueError(
                 f"{path}, line {line}: {len(cells)} cells, but {header.source} names {width} "
-                f"columns. {_cure_for_width(sample, header)}"
+                f"columns. {_advice_on_width(sample, header)}"
             )
-        for i in header.margins:
+        for i in header.unnamed:
             if cells[i].strip():
                 raise ValueError(
                     f"{path}, line {line}: column {i + 1} holds {cells[i]!r} but has no name. "
@@ -123,7 +123,7 @@ def _checked_rows(
         totals += cells[first].strip().lower() in _TOTALS
     if totals != 1 or n_rows < 3:
         return
-    # "Total" can be a category, so suspect it only if it comes once, last, and among numbers.
+    # "Total" can be a category, so suspect it only in a single last row of numbers.
     label, *others = (cell.strip() for cell in cells[first:])
     only_numbers = any(others) and all(possible_marks(cell) for cell in others if cell)
     if label.lower() in _TOTALS and only_numbers:
@@ -133,17 +133,19 @@ def _checked_rows(
         )
 
 
-def _cure_for_width(sample: list[Record], header: Header) -> str:
+def _advice_on_width(sample: list[Record], header: Header) -> str:
     widths = {len(cells) for _, cells in sample}
     if len(widths) > 1 or len(sample) < 2 or header.width in widths:
-        cure = "Complete the row, or quote any cell that holds the separator."
+        advice = "Complete the row, or quote any cell that holds the separator."
     elif header.source == option("columns"):
-        cure = f"Give a name for every column, or {SKIPPED} for one to leave out."
+        advice = f"Give a name for every column, or {SKIPPED} for one to leave out."
     elif widths == {header.width + 1}:
-        cure = (
-            "So has every row. If the first cell is a row number, as R and pandas can write, "
+        advice = (
+            "All rows are like this. If the first cell is a row number, as from R or pandas, "
             f"{option('columns', f'{SKIPPED},{OWN_NAMES}')} leaves it out."
         )
     else:
-        cure = f"So has every row. Correct the header, or give {option('columns')}."
-    return f"{cure} If the file was misread, give {option('separator')} or {option('header_line')}."
+        advice = f"All rows are like this. Correct the header, or give {option('columns')}."
+    return (
+        f"{advice} If the file was misread, give {option('separator')} or {option('header_line')}."
+    )

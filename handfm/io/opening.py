@@ -1,4 +1,4 @@
-"""Opening files: plain or compressed to read, and all or nothing to write."""
+"""Opening plain or compressed files for reading, and writing files atomically."""
 
 import gzip
 import io
@@ -19,7 +19,7 @@ FilePath = str | os.PathLike[str]
 Source = FilePath | IO[Any]
 MAX_LINE = 5_000_000  # characters
 _SPOOL_BYTES = 2**23  # longer output for a stream waits on disk
-# For each ending: the module that packs such a file, and how the file starts.
+# For each extension: the module that compresses such a file, and the file's first bytes.
 COMPRESSIONS = {
     ".gz": ("gzip", rb"\x1f\x8b"),
     ".bz2": ("bz2", rb"BZh[1-9](1AY&SY|\x17rE8P)"),
@@ -29,13 +29,13 @@ COMPRESSIONS = {
 
 def line_too_long(path: FilePath, line: int) -> ValueError:
     return ValueError(
-        f"{path}, line {line}: the line is past the limit of {MAX_LINE:,} characters. Check that "
+        f"{path}, line {line}: the line is over the limit of {MAX_LINE:,} characters. Check that "
         "this is a text file with one row on each line."
     )
 
 
 class Copy:
-    """The rest of an open file, in a temporary one, which can be read as often as needed.
+    """A temporary copy of the rest of an open file, which can be read any number of times.
 
     Messages call it by the name of its source. It is deleted when nothing refers to it.
     """
@@ -56,7 +56,7 @@ class Copy:
 
 
 def as_path(source: Source, encoding: str = "utf-8") -> FilePath:
-    """A path as it is, or a `Copy` of an open file."""
+    """Return a path as it is, or a `Copy` of an open file."""
     if isinstance(source, (str, os.PathLike)) or not hasattr(source, "read"):
         return cast(FilePath, source)
     name = getattr(source, "name", None)
@@ -78,7 +78,7 @@ def starts_with(path: FilePath, signature: bytes) -> bool:
 
 @contextmanager
 def open_bytes(path: FilePath) -> Iterator[BinaryIO]:
-    """Read a file, unpacking it if it is compressed, whatever its name."""
+    """Read a file, and decompress it if its content is compressed, whatever its name."""
     with open(os.fspath(path), "rb") as file:
         start = file.peek(10)
         name = next((name for name, magic in COMPRESSIONS.values() if re.match(magic, start)), None)
@@ -91,13 +91,13 @@ def open_bytes(path: FilePath) -> Iterator[BinaryIO]:
                 yield decompressed
         except (EOFError, OSError, getattr(module, "LZMAError", zlib.error)) as error:
             raise ValueError(
-                f"{path}: the {name} file is truncated or damaged ({error}). Copy or pack it again."
+                f"{path}: the {name} file is truncated or damaged ({error}). Get a new copy."
             ) from None
 
 
 @contextmanager
 def open_text(path: FilePath, encoding: str) -> Iterator[TextIO]:
-    """Read text in which every line ending has become a newline."""
+    """Read text in which every line extension has become a newline."""
     try:
         "".encode(encoding)
     except LookupError:
@@ -117,7 +117,7 @@ def open_text(path: FilePath, encoding: str) -> Iterator[TextIO]:
 
 
 def _undecodable_line(path: FilePath, encoding: str) -> str:
-    """Text is decoded a block at a time, so finding the line at fault takes a second reading."""
+    """Text is decoded a block at a time, so finding the bad line needs a second pass."""
     if os.path.isfile(path):
         with suppress(ValueError), open_bytes(path) as file:
             text, line = io.TextIOWrapper(file, encoding, "replace"), 1
@@ -180,15 +180,15 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
 
 @contextmanager
 def atomic_write_compressed(path: FilePath) -> Iterator[BinaryIO]:
-    """`atomic_write`, compressed if the name ends in .gz, .bz2 or .xz."""
-    ending = os.path.splitext(path)[1].lower()
+    """Write as `atomic_write` does, and compress if the name ends in .gz, .bz2 or .xz."""
+    extension = os.path.splitext(path)[1].lower()
     with atomic_write(path) as file:
-        if ending == ".gz":
+        if extension == ".gz":
             # With no name or time in the header, equal data gives equal bytes.
             with gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as compressed:
                 yield cast(BinaryIO, compressed)
-        elif ending in COMPRESSIONS:
-            with import_module(COMPRESSIONS[ending][0]).open(file, "wb") as compressed:
+        elif extension in COMPRESSIONS:
+            with import_module(COMPRESSIONS[extension][0]).open(file, "wb") as compressed:
                 yield compressed
         else:
             yield file

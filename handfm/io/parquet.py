@@ -1,4 +1,4 @@
-"""Parquet files, which PyArrow reads."""
+"""Reading Parquet files with PyArrow."""
 
 import os
 from collections.abc import Iterator
@@ -15,12 +15,12 @@ def is_parquet(path: FilePath) -> bool:
 
 
 def iter_parquet(path: FilePath, chunk_rows: int) -> Iterator[Table]:
-    """Tables of `chunk_rows` rows, whose cells keep their types. `lines` numbers the rows."""
+    """Yield tables of `chunk_rows` rows, with typed cells. `lines` holds the row numbers."""
     try:
         arrow, parquet = import_module("pyarrow"), import_module("pyarrow.parquet")
     except ImportError:
         raise ImportError(
-            f"{path} is a Parquet file, which takes PyArrow: pip install pyarrow."
+            f"{path} is a Parquet file, which needs PyArrow: pip install pyarrow."
         ) from None
     try:
         with parquet.ParquetFile(os.fspath(path)) as file:

@@ -1,10 +1,10 @@
-"""The fast way to parse libsvm and libffm text. Importing this imports Numba."""
+"""Parsing libsvm and libffm text with the compiled scanner. Importing this imports Numba."""
 
 from typing import Any
 
 import numpy as np
 
-from handfm.io.sparse_lines import Block, rounded
+from handfm.io.sparse_lines import Block, parse_floats
 from handfm.kernels.scanner import scan
 
 
@@ -16,34 +16,35 @@ class Scanner:
         self._reserve(0)
 
     def _reserve(self, size: int) -> None:
-        # Room for the worst case: a token and its separator take 2 bytes, and an entry 4.
+        # Allocate for the worst case: a token and its separator take 2 bytes, and an entry 4.
         self.size, tokens, entries = size, size // 2 + 1, size // 4 + 1
         self.labels, self.indptr = np.empty(tokens), np.zeros(tokens + 1, np.int64)
         self.fields, self.indices = np.empty(entries, np.int32), np.empty(entries, np.int32)
-        self.values, self.hard = np.empty(entries, self.dtype), np.empty((tokens, 3), np.int64)
+        self.values = np.empty(entries, self.dtype)
+        self.deferred = np.empty((tokens, 3), np.int64)  # numbers that Python must round
 
     def scan(self, text: str, has_labels: bool) -> Block | None:
-        """The rows of some whole lines, or None if any of them is out of the ordinary."""
+        """Return the rows of some whole lines, or None if any line needs the Python parser."""
         data = (text if text.endswith("\n") else text + "\n").encode(errors="replace")
         if len(data) > self.size:
             self._reserve(len(data) + len(data) // 8)
-        outputs = self.labels, self.indptr, self.fields, self.indices, self.values, self.hard
-        n_rows, n_hard, n_lines, tidy = scan(
+        outputs = self.labels, self.indptr, self.fields, self.indices, self.values, self.deferred
+        n_rows, n_deferred, n_lines, is_canonical = scan(
             np.frombuffer(data, np.uint8), self.has_fields, has_labels, *outputs
         )
         if n_rows < 0:
             return None
-        starts, ends, places = self.hard[:n_hard].T
+        starts, ends, positions = self.deferred[:n_deferred].T
         for array, chosen, slots in (
-            (self.values, places >= 0, places),
-            (self.labels, places < 0, -1 - places),
+            (self.values, positions >= 0, positions),
+            (self.labels, positions < 0, -1 - positions),
         ):
             spans = zip(starts[chosen].tolist(), ends[chosen].tolist(), strict=True)
-            numbers = rounded([data[start:end].decode() for start, end in spans], array.dtype)
+            numbers = parse_floats([data[start:end].decode() for start, end in spans], array.dtype)
             if not np.isfinite(numbers).all():
                 return None
             array[slots[chosen]] = numbers
-            tidy = tidy and bool(numbers.all())
+            is_canonical = is_canonical and bool(numbers.all())
         n_entries = self.indptr[n_rows]
         return Block(
             self.indptr[: n_rows + 1],
@@ -52,5 +53,5 @@ class Scanner:
             self.fields[:n_entries] if self.has_fields else None,
             self.labels[:n_rows] if has_labels else None,
             n_lines,
-            tidy,
+            is_canonical,
         )

@@ -1,4 +1,4 @@
-"""What a line of libsvm or libffm text means, in plain Python, and what can be wrong with one.
+"""Parsing lines of libsvm or libffm text in plain Python, with a message for each mistake.
 
 libsvm:  [label] [qid:n] index:value ...        [# comment]
 libffm:  [label] [qid:n] field:index:value ...  [# comment]
@@ -35,7 +35,7 @@ class Block(NamedTuple):
 
 
 def tokens_of(line: str) -> list[str]:
-    """The label and the entries of a line."""
+    """Split a line into its label and its entries."""
     # Joining files leaves byte-order marks at the start of lines other than the first.
     text = line.partition("#")[0].lstrip("\ufeff")
     tokens = (re.split(r"(?<!\S)%", text)[0] if "%" in text else text).split()
@@ -82,7 +82,7 @@ def parse_lines(
                 if parts[0] == "qid" and _QUERY.fullmatch(token):
                     continue
                 if len(parts) != 2 + has_fields:
-                    raise ValueError(_wrong_shape(token, has_fields))
+                    raise ValueError(_describe_malformed_entry(token, has_fields))
                 if has_fields:
                     fields.append(_checked_index(parts[0], "field"))
                 indices.append(_checked_index(parts[-2], "feature"))
@@ -95,7 +95,7 @@ def parse_lines(
     return Block(
         np.array(indptr, np.int64),
         np.array(indices, np.int32),
-        rounded(values, dtype),
+        parse_floats(values, dtype),
         np.array(fields, np.int32) if has_fields else None,
         np.array(labels, np.float64) if has_labels else None,
         len(lines),
@@ -103,8 +103,8 @@ def parse_lines(
     )
 
 
-def rounded(tokens: list[str], dtype: np.dtype[Any]) -> Array:
-    """The float32 or float64 nearest to each decimal number."""
+def parse_floats(tokens: list[str], dtype: np.dtype[Any]) -> Array:
+    """Return the float32 or float64 nearest to each decimal number."""
     wide = np.array([float(token) for token in tokens], np.float64)
     if dtype == np.float64:
         return wide
@@ -128,24 +128,24 @@ def _label(token: str) -> float:
 
 def _checked_number(token: str, what: str, dtype: np.dtype[Any]) -> str:
     if NUMBER.fullmatch(token):
-        if abs(float(token)) < 3e38 or math.isfinite(rounded([token], dtype)[0]):
+        if abs(float(token)) < 3e38 or math.isfinite(parse_floats([token], dtype)[0]):
             return token
         raise ValueError(f"the {what} {_quoted(token)} is too large for {dtype}. Scale it down.")
     if token.lower().lstrip("+-") in ("nan", "inf", "infinity", "na", "null", "none", "?", ""):
-        cure = f"Fill it in, or leave the {'row' if what == 'label' else 'entry'} out."
+        advice = f"Fill it in, or leave the {'row' if what == 'label' else 'entry'} out."
     elif what == "value":
-        cure = "Write decimals with a point, as in 0.5, and put spaces between entries."
+        advice = "Write decimals with a point, as in 0.5, and put spaces between entries."
     elif re.fullmatch(r"[+-]?[0-9]+(,[0-9]+)+", token):
-        cure = (
+        advice = (
             "A row takes one label: for several, train a model for each. Write decimals with a "
             "point, as in 2.5. If this is a CSV table, `handfm convert` turns it into this format."
         )
     else:
-        cure = (
+        advice = (
             "A row starts with one number, such as 1, -1 or 0.5: write two classes as 0 and 1. "
             "There is no header. If this is a CSV table, give it to `handfm convert`."
         )
-    raise ValueError(f"the {what} {_quoted(token)} is not a finite number. {cure}")
+    raise ValueError(f"the {what} {_quoted(token)} is not a finite number. {advice}")
 
 
 def _checked_index(token: str, what: str) -> int:
@@ -153,7 +153,7 @@ def _checked_index(token: str, what: str) -> int:
         digits = token.lstrip("0") or "0"
         if len(digits) <= 10 and (index := int(digits)) <= MAX_INDEX:
             return index
-        problem = f"is past the limit of {MAX_INDEX:,}. Hash or renumber the {what}s."
+        problem = f"is above the limit of {MAX_INDEX:,}. Hash or renumber the {what}s."
     elif token.startswith("-") and token[1:].isdigit():
         problem = f"is negative. Number the {what}s from 0."
     else:
@@ -161,17 +161,17 @@ def _checked_index(token: str, what: str) -> int:
     raise ValueError(f"the {what} index {_quoted(token)} {problem}")
 
 
-def _wrong_shape(token: str, has_fields: bool) -> str:
+def _describe_malformed_entry(token: str, has_fields: bool) -> str:
     expected = "field:index:value" if has_fields else "index:value"
     if re.fullmatch(r"\d+:" * (1 if has_fields else 2) + NUMBER.pattern, token):
         other = "libsvm" if has_fields else "libffm"
         reader = either(f"use read_{other}", f"give --format {other}")
-        cure = f"This looks like {other}: if the whole file does, {reader}."
+        advice = f"This looks like {other}: if the whole file does, {reader}."
     elif re.search(r",[0-9]+:", token):
-        cure = "It has commas between its entries. Put spaces there."
+        advice = "It has commas between its entries. Put spaces there."
     else:
-        cure = "Put spaces between entries and none inside them, and check that the line is whole."
-    return f"expected {expected}, got {_quoted(token)}. {cure}"
+        advice = "Put spaces only between entries, and check that the line is complete."
+    return f"expected {expected}, got {_quoted(token)}. {advice}"
 
 
 def _quoted(token: str) -> str:

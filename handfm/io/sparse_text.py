@@ -57,33 +57,33 @@ def read_libffm(
     """Read lines of `label field:index:value ...` into `(X, y)`. See `read_libsvm`.
 
     An index is one feature in whichever field it occurs. If the indices restart in each field,
-    so that `0:7` is a user and `1:7` an item, give `per_field=True`: each pair then gets a
-    feature of its own, named as in "field 1, index 7". A model that is trained on those rows
-    reads later files alike. `per_field=False` silences the warning about such files.
+    so that `0:7` is a user and `1:7` an item, give `per_field=True`: each combination of a
+    field and an index is then a feature, named as in "field 1, index 7". A model that is trained
+    on those rows reads later files in the same way. `per_field=False` silences the warning.
     """
     return next(iter_rows(as_path(path, encoding), ALL_ROWS, True, dtype, encoding, per_field))
 
 
 def sniff_format(path: FilePath, encoding: str = "utf-8") -> str:
-    """Say from its first telling line whether a file is "libsvm", "libffm" or a "table"."""
+    """Detect from its first lines whether a file is "libsvm", "libffm" or a "table"."""
     with open_text(path, encoding) as file:
         lines = file.read(_SNIFFED).split("\n")
-    verdict = "table"
+    detected = "table"
     for tokens in filter(None, map(tokens_of, lines)):
         tokens = [token for token in tokens if not token.startswith("qid:")]
         if tokens and (NUMBER.fullmatch(tokens[0]) or tokens[0] in NO_LABEL):
-            verdict = "libsvm"  # unless a later line has more to say
+            detected = "libsvm"  # unless a later line shows another format
             del tokens[0]
         if tokens and (entry := re.match(r"-?\d+:(?!:)(-?\d+:)?", tokens[0])):
             return "libffm" if entry[1] else "libsvm"
         if tokens:
-            # Sparse text with odd labels or commas is no table: its reader can say what is wrong.
+            # Sparse text with bad labels or commas is not a table. Its reader reports the mistake.
             first = islice(filter(None, map(tokens_of, lines)), 3)
             found = [_NEARLY_SPARSE.fullmatch(" ".join(tokens[:9])[:999]) for tokens in first]
             if not all(found):
                 return "table"
             return "libffm" if any(line[1] for line in found if line) else "libsvm"
-    return verdict
+    return detected
 
 
 def iter_rows(

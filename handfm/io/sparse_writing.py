@@ -16,8 +16,8 @@ def write_libsvm(path: FilePath, X: Any, y: ArrayLike | None = None) -> None:
     """Write `Rows`, an array or a sparse matrix as lines of `label index:value ...`.
 
     Numbers get the fewest digits that read back exactly in their own type. A name that ends
-    in .gz, .bz2 or .xz is compressed. The file appears whole or not at all. Fields are lost, so a
-    feature that is in two of them is summed.
+    in .gz, .bz2 or .xz is compressed. The file is written completely or not at all. Fields are
+    lost, so a feature that is in two of them is summed.
     """
     with atomic_write_compressed(path) as file:
         write_chunk(file, X, y, has_fields=False)
@@ -44,7 +44,7 @@ def write_chunk(file: BinaryIO, X: Any, y: ArrayLike | None, *, has_fields: bool
         part = slice(start, min(int(fits), start + _ENTRIES_PER_WRITE))
         text = _as_text(rows[part], None if labels is None else labels[part], has_fields)
         if len(text) > MAX_LINE and max(map(len, text.split("\n"))) > MAX_LINE:
-            raise ValueError(f"A row is past the limit of {MAX_LINE:,} characters. Shorten it.")
+            raise ValueError(f"A row is over the limit of {MAX_LINE:,} characters. Shorten it.")
         file.write(text.encode())
         start = part.stop
 

@@ -1,4 +1,4 @@
-"""A table's target and weight columns, as arrays."""
+"""Converting a table's target and weight columns to arrays."""
 
 import math
 from typing import Any
@@ -13,12 +13,12 @@ from handfm.encoding.targets import is_missing_label
 
 
 def targets(cells: Cells, earlier: Array | None) -> Array:
-    """A target column as numbers or as text, and the same as in the `earlier` chunk."""
+    """Return a target column as numbers or as text, in the type of any `earlier` chunk."""
     labels = cells.read(_label)
     is_number = np.array([values.number_or_word(label) is not None for label in labels])
     if earlier is not None:
         as_numbers = earlier.dtype.kind == "f"
-    else:  # "0" and "5+" can be two classes, but one word among many numbers is a slip
+    else:  # "0" and "5+" can be two classes, but one word among many numbers is a mistake
         mostly_numbers = is_number[cells.codes].mean() > 0.5 and len(set(labels)) > 2
         as_numbers = bool(is_number.all() or mostly_numbers)
     if as_numbers:
@@ -52,5 +52,5 @@ def _weight(cell: Any) -> float:
     number = values.number_or_word(cell)
     if number is None or not 0 <= number < math.inf:
         shown = "missing" if cell is None else values.shown(cell)
-        raise ValueError(f"the weight is {shown}. Give a finite number from 0.")
+        raise ValueError(f"the weight is {shown}. Give a finite number, 0 or more.")
     return number

@@ -21,7 +21,7 @@ from handfm.estimators import evaluating
 from handfm.estimators.classes import ESTIMATORS
 
 TRAIN = f"train sales.csv --target bought {QUICK} -o m.npz"
-SETTINGS = {"random_state": 0, "max_epochs": 3}
+HYPERPARAMETERS = {"random_state": 0, "max_epochs": 3}
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def sh(tmp_path, monkeypatch, capsys):
 @pytest.fixture(scope="module")
 def saved_model(tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "m.npz"
-    handfm.FMClassifier(**SETTINGS).fit(*sales()[:2]).save(path)
+    handfm.FMClassifier(**HYPERPARAMETERS).fit(*sales()[:2]).save(path)
     return path.read_bytes()
 
 
@@ -48,7 +48,7 @@ def test_train_predict_and_evaluate_are_what_python_gives(sh, family, task):
     y = bought if task == "binary" else spend
     write_csv("t.csv", {"The Target": y} | table, delimiter=";")
     sh(f"train t.csv --model {family} {QUICK} -o m.npz --target", " the target")
-    model = ESTIMATORS[family, task](**SETTINGS).fit(table, y)
+    model = ESTIMATORS[family, task](**HYPERPARAMETERS).fit(table, y)
     assert_same_model("m.npz", model)
     assert repr(handfm.load("m.npz")) == repr(model)
     if task == "binary":
@@ -78,7 +78,7 @@ def test_flags_reach_the_model_and_the_encoder(sh):
     model = handfm.FMClassifier(
         encoder=handfm.Encoder({"price": "scaled"}, min_count=3),
         **{"shuffle": False, "learning_rate": 0.05, "class_weight": {"yes": 2.5}},
-        **{"linear_only": ["user"], "metric": "auc", "l2_factors": 1e-3} | SETTINGS,
+        **{"linear_only": ["user"], "metric": "auc", "l2_factors": 1e-3} | HYPERPARAMETERS,
     ).fit(table, bought, weight, (valid, valid_y))
     assert_same_model("m.npz", model)
     assert result.figures() == pytest.approx(model.history_[model.best_epoch_ - 1], rel=1e-6)
@@ -88,7 +88,7 @@ def test_flags_reach_the_model_and_the_encoder(sh):
     assert sh("evaluate m.npz t.csv --weight w").figures()["auc"] == pytest.approx(expected)
 
 
-def test_every_setting_has_a_flag(sh):
+def test_every_hyperparameter_has_a_flag(sh):
     listed = sh("train --help").out.split()
     for owner in (*ESTIMATORS.values(), handfm.Encoder):
         for name in set(inspect.signature(owner).parameters) - {"encoder", "kinds"}:
@@ -98,7 +98,7 @@ def test_every_setting_has_a_flag(sh):
         assert "usage:" in sh(command, "--help").out
 
 
-def test_help_imports_nothing_heavy():
+def test_help_imports_no_large_library():
     code = "import sys, handfm.cli\ntry: handfm.cli.main(['train', '--help'])\n"
     code += "finally: assert not {'numba', 'scipy', 'matplotlib'} & set(sys.modules)"
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
@@ -106,13 +106,13 @@ def test_help_imports_nothing_heavy():
     assert done.returncode == 0 and b"--n-factors" in done.stdout
 
 
-def test_history_as_a_picture(sh):
+def test_the_history_can_be_written_as_an_image(sh):
     sh(TRAIN, "--history", "h.PNG")
     assert Path("h.PNG").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("how", ["", "--stream --chunk-rows 64"])
-def test_labels_in_any_spelling_give_the_clean_result(sh, how):
+def test_equivalent_labels_give_the_same_result(sh, how):
     table, bought, _, _ = sales()
     sh(f"{TRAIN} {how}")
     clean = sh("predict m.npz sales.csv").out, sh("evaluate m.npz sales.csv").out
@@ -123,8 +123,8 @@ def test_labels_in_any_spelling_give_the_clean_result(sh, how):
         (["-1"], ["1"]),
         (["0"], ["5+"]),
     ):
-        spelled = [(yes if y == "yes" else no) * 300 for y in bought]
-        write_csv("sales.csv", table | {"bought": [ways[i] for i, ways in enumerate(spelled)]})
+        forms = [(yes if y == "yes" else no) * 300 for y in bought]
+        write_csv("sales.csv", table | {"bought": [ways[i] for i, ways in enumerate(forms)]})
         sh(f"{TRAIN} {how}")
         assert (sh("predict m.npz sales.csv").out, sh("evaluate m.npz sales.csv").out) == clean
 
@@ -153,7 +153,7 @@ def test_a_bad_cell_is_traced_to_its_line(sh, how, target, column, cell, expecte
     assert "t.csv, line 204" in message and expected in message
 
 
-def test_a_late_error_leaves_no_half_result_and_names_the_right_file(sh):
+def test_a_late_error_leaves_no_partial_result_and_names_the_right_file(sh):
     sh(TRAIN)
     Path("bad.csv").write_bytes(Path("sales.csv").read_bytes() + b"Oslo,1,cheap,no\n")
     Path("old.txt").write_text("an older result")
@@ -228,6 +228,11 @@ def test_bad_input_gets_one_message_and_changes_nothing(sh, saved_model, command
     assert expected in sh.refusal(command)
 
 
+def test_an_error_in_sparse_text_names_the_file_once(sh):
+    Path("bad.svm").write_text("1 1:1\n0 2:x\n")
+    assert sh.refusal("train bad.svm -o m.npz").count("bad.svm") == 1
+
+
 def test_a_warning_is_one_line_in_the_terms_of_flags(sh):
     table, bought, _, _ = sales()
     write_csv("t.csv", table | {"q": np.arange(300) * 7, "bought": bought})
@@ -260,7 +265,7 @@ def test_a_short_file_reads_missing_numbers_as_training_did(sh, cell):
     assert sh("predict m.npz one.csv").numbers() == pytest.approx(expected[:, 1], rel=1e-12)
 
 
-def test_categories_in_another_spelling_match_or_get_a_warning(sh):
+def test_categories_in_another_format_match_or_get_a_warning(sh):
     table, bought, _, _ = sales()
     days = np.arange(300) % 5 + 13
     table |= {"day": [f"2024-03-{day}" for day in days], "bought": bought}
@@ -288,7 +293,7 @@ def test_tags_between_commas_are_not_decimals(sh):
     ]
 
 
-def test_auc_of_a_long_file_is_pooled_and_of_one_class_is_left_out(sh, monkeypatch):
+def test_auc_is_approximated_for_a_long_file_and_omitted_for_one_class(sh, monkeypatch):
     sh(TRAIN)
     exact = sh("evaluate m.npz sales.csv").figures()
     monkeypatch.setattr(evaluating, "EXACT_ROWS", 100)
@@ -314,7 +319,7 @@ def test_explained_terms_add_up_to_the_score(sh, family):
 
 
 @pytest.mark.parametrize(("name", "read"), [("x.ffm", "libffm"), ("x.libsvm.bz2", "libsvm")])
-def test_convert_numbers_two_files_alike(sh, name, read):
+def test_convert_gives_two_files_the_same_indices(sh, name, read):
     read = getattr(handfm, f"read_{read}")
     table, bought, _, _ = sales()
     encoder = handfm.Encoder().fit(table)
@@ -358,7 +363,7 @@ def test_real_files_train_as_they_are(sh, name, how, least_auc):
 
 
 @pytest.mark.parametrize("style", ["({:,.2f})", "{:,.2f}-", "\u2212{:.2f}", "({:.0f})"])
-def test_negative_amounts_as_accountants_write_them(sh, style):
+def test_negative_numbers_in_accounting_formats_are_read(sh, style):
     table, bought, _, _ = sales()
     balance = np.random.default_rng(0).integers(-3000, 3000, 300)
     predictions = []

@@ -1,4 +1,4 @@
-"""The command line among pipes, full disks and signals. None of them may spoil a result."""
+"""The command line among pipes, full disks and signals. None of them may corrupt a result."""
 
 import gzip
 import io
@@ -47,7 +47,7 @@ def test_a_file_that_the_shell_opened_for_stdin_is_an_input(sh, monkeypatch):
 
 
 @posix
-def test_a_closed_pipe_is_no_error_message(sh):
+def test_a_closed_pipe_gives_no_error_message(sh):
     sh(TRAIN)
     reader, writer = os.pipe()
     os.close(reader)
@@ -115,11 +115,11 @@ def test_signals_during_every_save_leave_the_model_and_nothing_else(
     assert len(handfm.load("m.npz").history_) == (1 if more else 3)
 
 
-def test_terminal_escapes_are_spelled_out_by_every_command(sh):
-    evil = "\x1b[2J\x9b\u202e"
+def test_every_command_escapes_control_characters(sh):
+    control = "\x1b[2J\x9b\u202e"
     table, bought, _, _ = sales()
-    table = {evil + name: [f"{evil}{c}" for c in table[name]] for name in ("city", "user")}
-    write_csv("sales.csv", table | {"bought": [evil + y for y in bought]})
+    table = {control + name: [f"{control}{c}" for c in table[name]] for name in ("city", "user")}
+    write_csv("sales.csv", table | {"bought": [control + y for y in bought]})
     for line in (
         TRAIN.replace("-q ", ""),
         "explain m.npz sales.csv",

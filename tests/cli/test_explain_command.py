@@ -1,4 +1,4 @@
-"""`handfm explain` gives what the library does, as text, CSV and pictures."""
+"""`handfm explain` gives what the library does, as text, CSV and plots."""
 
 import io
 from pathlib import Path
@@ -32,39 +32,39 @@ def table_of(result):
     return pd.read_csv(io.StringIO(result.out), dtype={"second": str})
 
 
-def test_csv_is_the_librarys_table(sh):
-    why = explained()
+def test_csv_matches_the_table_from_python(sh):
+    explanation = explained()
     for flags, wanted in [
-        ("--by-column --chunk-rows 25", why.column_totals()),
-        ("--by-column --chunk-rows 25 --rows 30", pd.DataFrame(why.column_totals())[:30]),
-        ("--importance", why.column_importance()),
-        ("--effect city", why.column_effect("city")),
-        ("--effect city user", why.column_effect("city", "user")),
+        ("--by-column --chunk-rows 25", explanation.column_totals()),
+        ("--by-column --chunk-rows 25 --rows 30", pd.DataFrame(explanation.column_totals())[:30]),
+        ("--importance", explanation.column_importance()),
+        ("--effect city", explanation.column_effect("city")),
+        ("--effect city user", explanation.column_effect("city", "user")),
     ]:
         got = table_of(sh(f"{EXPLAIN} {flags} --csv"))
         pd.testing.assert_frame_equal(got, pd.DataFrame(wanted))
     pairs = table_of(sh(f"{EXPLAIN} --by-field --csv"))
-    assert pairs["strength"].sum() == pytest.approx(np.triu(why.field_strength()).sum())
+    assert pairs["strength"].sum() == pytest.approx(np.triu(explanation.field_strength()).sum())
 
 
 def test_text_has_the_same_numbers(sh):
     def numbers(text):
         return {line.split()[1]: float(line.split()[0]) for line in text.splitlines()[1:]}
 
-    why = explained()
+    explanation = explained()
     rows = sh(f"{EXPLAIN} --by-column --rows 3 --chunk-rows 2").out.split("\n\n")
-    totals = pd.DataFrame(why.column_totals()).rename(columns={"<bias>": "bias"})
+    totals = pd.DataFrame(explanation.column_totals()).rename(columns={"<bias>": "bias"})
     for text, (_, wanted) in zip(rows, totals[:3].iterrows(), strict=True):
         assert numbers(text) == pytest.approx(dict(wanted), rel=1e-4)
-    ranked = dict(zip(*why.column_importance().values(), strict=True))
+    ranked = dict(zip(*explanation.column_importance().values(), strict=True))
     assert numbers(sh(f"{EXPLAIN} --importance").out) == pytest.approx(ranked, rel=1e-4)
-    effect = why.column_effect("city")
+    effect = explanation.column_effect("city")
     wanted = dict(zip(effect["value"], effect["effect"], strict=True))
     assert numbers(sh(f"{EXPLAIN} --effect city").out) == pytest.approx(wanted, rel=1e-4)
     assert "1 more" in sh(f"{EXPLAIN} --effect city --top 2").out
 
 
-def test_a_sampled_models_probability_is_its_own(sh):
+def test_the_probability_of_a_sampled_model_matches_predict_proba(sh):
     sh(f"{TRAIN} --solver gibbs --epochs 3")
     heading = sh(f"{EXPLAIN} --rows 1").out.splitlines()[0]
     wanted = handfm.load("m.npz").predict_proba(sales(60)[0])[0, 1]
@@ -87,7 +87,7 @@ def test_a_bad_request_is_refused(sh, flags, message):
 
 
 @pytest.mark.filterwarnings("error:Glyph")
-def test_names_stay_text_in_every_output(sh):
+def test_names_are_escaped_in_every_output(sh):
     pytest.importorskip("matplotlib")
     name, words = "=a\x1b[2J", ["\x1b]0;x\x07", "@SUM(1)", '<b>&"$,$'] * 8
     write_csv("sales.csv", {name: words, "b": [-1, 2] * 12, "bought": ["\x1by", "\x1bn"] * 12})

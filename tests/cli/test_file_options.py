@@ -49,7 +49,7 @@ def test_a_table_with_no_header_is_refused_then_read_by_columns(sh, separator, h
         ("a9a.bz2", lambda i: f"{i % 2 * 2 - 1:+} {i % 5 + 1}:1 11:1 "),
     ],
 )
-def test_the_manual_s_commands_for_well_known_files(sh, name, line):
+def test_the_documented_commands_read_well_known_files(sh, name, line):
     manual = (Path(__file__).parents[2] / "docs" / "files.md").read_text(encoding="utf-8")
     (command,) = re.findall(rf"(?m)^handfm (train {name} .*)", manual)
     text = "".join(line(i) + "\n" for i in range(40)).encode()
@@ -83,17 +83,17 @@ def test_unlabelled_rows_are_predicted_and_can_be_skipped_in_training(sh, name, 
     assert result.out == sh(f"evaluate m.npz {name}").out and "skipped 2 of 302" in result.err
 
 
-def write_pairs(name, users, items, y, first_item=0):
+def write_interactions(name, users, items, y, first_item=0):
     lines = zip(y, users, items + first_item, strict=True)
     Path(name).write_text("".join("{} 0:{}:1 1:{}:1\n".format(*line) for line in lines))
 
 
 @pytest.mark.parametrize("how", HOWS)
-def test_indices_that_restart_in_each_field_are_numbered_apart(sh, how):
+def test_indices_that_restart_in_each_field_become_separate_features(sh, how):
     users, items = np.random.default_rng(0).integers(0, 8, (2, 400))
     users[-1] = 8  # a feature that only the last chunk has
     y = users % 2 - items % 2  # which no model of shared features can tell from its negative
-    write_pairs("a.ffm", users, items, y)
+    write_interactions("a.ffm", users, items, y)
     train = f"train a.ffm --model fm --task regression -q --seed 0 --epochs 9 {how}"
     assert "give --per-field" in sh(f"{train} -o m.npz").err
     assert sh("evaluate m.npz a.ffm").figures()["rmse"] > 0.6
@@ -101,7 +101,7 @@ def test_indices_that_restart_in_each_field_are_numbered_apart(sh, how):
     assert sh(f"{train} -o m.npz --per-field --valid a.ffm").err == ""
     assert len(handfm.load("m.npz").coef_) == 17
 
-    write_pairs("b.ffm", np.r_[users[::-1], 9], np.r_[items[::-1], 9], np.r_[y[::-1], 0])
+    write_interactions("b.ffm", np.r_[users[::-1], 9], np.r_[items[::-1], 9], np.r_[y[::-1], 0])
     for more in ("", "--per-field --chunk-rows 50"):  # the model knows, whatever the rows' order
         result = sh(f"evaluate m.npz b.ffm {more}")
         assert result.figures()["rmse"] < 0.2 and result.err == ""
@@ -111,16 +111,16 @@ def test_indices_that_restart_in_each_field_are_numbered_apart(sh, how):
     assert len(model.coef_) == 19 and np.abs(model.predict(X) - y).mean() < 0.2
 
 
-def test_a_model_that_numbers_fields_apart_is_not_exported(sh):
+def test_a_model_with_per_field_indices_is_not_exported(sh):
     users, items = np.random.default_rng(0).integers(0, 8, (2, 50))
-    write_pairs("a.ffm", users, items, users % 2)
+    write_interactions("a.ffm", users, items, users % 2)
     sh(f"train a.ffm --per-field --no-fit-intercept --no-fit-linear {QUICK} -o m.npz")
     assert "without --per-field" in sh.refusal("export m.npz -o m.bin")
 
 
 @pytest.mark.parametrize("how", ["", "--stream"])
 @pytest.mark.parametrize("n_short", [1, 2])
-def test_one_long_label_costs_its_own_length(sh, how, n_short):
+def test_one_long_label_is_stored_once(sh, how, n_short):
     line = f"train t.csv --target y --no-early-stopping {QUICK} -o m.npz {how}"
     rows = [f"{'pq'[i % 2]},{('no', 'yes')[i % n_short]}\n" for i in range(2000)]
     Path("t.csv").write_text("a,y\n" + "".join(rows) + "p," + "x" * 3000)
@@ -134,7 +134,7 @@ def test_one_long_label_costs_its_own_length(sh, how, n_short):
 
 
 @pytest.mark.parametrize("how", HOWS)
-def test_the_poisson_loss(sh, how):
+def test_the_poisson_loss_matches_python(sh, how):
     table, _, _, visits = sales()
     write_csv("t.csv", table | {"visits": visits})
     plain = {"shuffle": False, "early_stopping": False, "max_epochs": 3, "random_state": 0}
@@ -149,16 +149,16 @@ def test_the_poisson_loss(sh, how):
 
 
 @pytest.mark.parametrize("how", HOWS)
-def test_the_last_rows_are_held_out_and_refit_trains_on_them_too(sh, how):
+def test_the_last_rows_are_the_validation_set_and_the_refit_includes_them(sh, how):
     sh("convert sales.csv --target bought -o all.ffm")
     lines = Path("all.ffm").read_text().splitlines(keepends=True)
     Path("early.ffm").write_text("".join(lines[:240]))
     Path("late.ffm").write_text("".join(lines[240:]))
-    held = f"all.ffm --hold-out last --validation-fraction 0.2 --no-shuffle {how}"
+    split = f"all.ffm --hold-out last --validation-fraction 0.2 --no-shuffle {how}"
     given = f"early.ffm --valid late.ffm --no-shuffle {how}"
     results = {}
     for flag in ("--refit", "--no-refit"):
-        found = [trained(sh, f"{line} {flag}", "all.ffm").split() for line in (held, given)]
+        found = [trained(sh, f"{line} {flag}", "all.ffm").split() for line in (split, given)]
         results[flag], other = np.array(found, float)
         assert results[flag] == pytest.approx(other, abs=1e-5)
     assert np.abs(results["--refit"] - results["--no-refit"]).max() > 0.01

@@ -50,8 +50,8 @@ def test_a_wrong_derivation_fails(sh, monkeypatch):
 def test_a_kernel_that_steps_slightly_too_far_fails(sh, monkeypatch):
     right = defaults.rule
 
-    def wrong(weights, settings):
-        rule = right(weights, settings)
+    def wrong(weights, hyperparameters):
+        rule = right(weights, hyperparameters)
         rule.unit["V"] *= 1 + 1e-8 * (weights.model.name == "ffm")
         return rule
 
@@ -59,7 +59,7 @@ def test_a_kernel_that_steps_slightly_too_far_fails(sh, monkeypatch):
     assert wrong_blocks(sh.run("gradcheck --no-autograd")) == {("FFM", "V")}
 
 
-def test_autograd_is_heard(sh, monkeypatch):
+def test_a_mismatch_with_autograd_fails(sh, monkeypatch):
     pytest.importorskip("torch")
     right = autograd.torch_gradients
     monkeypatch.setattr(autograd, "torch_gradients", lambda *a: right(*a) | {"h": np.zeros(4)})

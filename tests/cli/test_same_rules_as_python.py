@@ -33,12 +33,12 @@ def names(encoder, cells):
         ([-1], [1], 1),
     ],
 )
-def test_both_have_the_same_positive_class(sh, how, no, yes, positive):
+def test_the_command_and_python_have_the_same_positive_class(sh, how, no, yes, positive):
     table, bought, _, _ = sales()
     y = [((yes if label == "yes" else no) * 300)[row] for row, label in enumerate(bought)]
     write_csv("t.csv", table | {"y": y})
-    settings = "--no-shuffle --no-early-stopping"
-    sh(f"train t.csv --target y {QUICK} {settings} {how} -o m.npz")
+    flags = "--no-shuffle --no-early-stopping"
+    sh(f"train t.csv --target y {QUICK} {flags} {how} -o m.npz")
     model = FMClassifier(**SEEDED, shuffle=False, early_stopping=False).fit(table, y)
     assert handfm.load("m.npz").classes_.tolist() == model.classes_.tolist()
     assert model.classes_[1] == positive and model.score(table, y) > 0.7
@@ -46,7 +46,7 @@ def test_both_have_the_same_positive_class(sh, how, no, yes, positive):
     assert printed == pytest.approx(model.predict_proba(table)[:, 1], abs=1e-5)
 
 
-def test_both_say_when_letter_case_decides_the_positive_class(sh):
+def test_the_command_and_python_warn_when_letter_case_decides_the_positive_class(sh):
     table, bought, _, _ = sales()
     y = np.where(bought == "yes", "Yes", "no")
     write_csv("t.csv", table | {"y": y})
@@ -74,7 +74,7 @@ def test_a_missing_cell_is_the_same_in_a_file_and_in_a_dict(sh, cell):
         assert (f"city={cell}" in model.encoder_.get_feature_names_out()) == is_word
 
 
-def test_numbers_as_text_get_that_warning_too():
+def test_numbers_as_text_get_a_warning_about_the_positive_class():
     with pytest.warns(UserWarning, match="'9' is the positive class.*as numbers"):
         FMClassifier(**SEEDED).fit(np.eye(4), ["9", "10"] * 2)
 
@@ -90,7 +90,7 @@ def test_a_missing_label_or_id_is_refused_in_python_too():
 @pytest.mark.parametrize("copies", [1, 20], ids=["a few rows", "whole columns"])
 @pytest.mark.parametrize("kind", ["categorical", "tags"])
 @pytest.mark.parametrize("codes", [("0123", "123"), ("3.10", "3.1"), ("+47", "47")])
-def test_codes_that_differ_as_text_stay_apart(codes, kind, copies):
+def test_codes_that_differ_as_text_are_separate_categories(codes, kind, copies):
     encoder = Encoder({"code": kind}).fit({"code": [*codes, "x"]})
     assert names(encoder, [*codes] * copies) == [*codes] * copies
     model = FMRecommender(max_epochs=1).fit({"user": [1, 2, 2], "item": [*codes, "x"]})
@@ -100,7 +100,7 @@ def test_codes_that_differ_as_text_stay_apart(codes, kind, copies):
 
 @pytest.mark.parametrize("trained", ["007", "7", 7, "7.0"])
 @pytest.mark.parametrize("asked", ["007", "07", "7", 7, 7.0])
-def test_a_code_that_was_written_in_one_way_matches_its_other_spellings(trained, asked):
+def test_a_code_that_was_written_in_one_way_matches_its_other_forms(trained, asked):
     encoder = Encoder({"code": "categorical"}).fit({"code": [trained, "x"]})
     assert names(encoder, [asked]) == names(encoder, [asked] * 20)[:1] == ["7"]
     assert encoder.partial_fit({"code": [asked, "y"]}).n_features_ == 5
@@ -110,7 +110,7 @@ def test_a_code_that_was_written_in_one_way_matches_its_other_spellings(trained,
     assert model.recommend(2, among=[asked])["item"].tolist() == [trained]
 
 
-def test_a_table_with_both_spellings_adds_the_one_that_the_log_lacks():
+def test_a_table_with_both_forms_of_an_id_adds_the_one_that_the_log_lacks():
     items = {"item": ["007", "7", "x"], "kind": ["a", "b", "a"]}
     for logged in ("007", "7"):
         model = FMRecommender(max_epochs=1).fit(
@@ -120,7 +120,7 @@ def test_a_table_with_both_spellings_adds_the_one_that_the_log_lacks():
 
 
 @each_way
-def test_codes_stay_apart_though_they_are_in_different_chunks(sh, how):
+def test_codes_in_different_chunks_are_separate_categories(sh, how):
     codes = ["0123"] * 150 + ["123"] * 150
     write_csv("t.csv", {"code": codes, "y": sales()[1]})
     sh(f"train t.csv --target y {QUICK} {how} -o m.npz")

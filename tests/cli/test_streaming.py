@@ -45,7 +45,7 @@ def assert_same(one, other, tolerance=0.0):
 
 @pytest.mark.parametrize("family", ["fm", "ffm", "afm"])
 @pytest.mark.parametrize("name", FILES)
-def test_in_file_order_streaming_is_training_in_memory(sh, family, name):
+def test_unshuffled_streaming_matches_training_in_memory(sh, family, name):
     line = f"train {name} {FILES[name]} --model {family} {QUICK} --no-shuffle --no-early-stopping"
     sh(f"{line} -o whole.npz")
     sh(f"{line} -o streamed.npz {STREAM}")
@@ -53,7 +53,7 @@ def test_in_file_order_streaming_is_training_in_memory(sh, family, name):
 
 
 @pytest.mark.parametrize("name", ["all.csv", "all.ffm"])
-def test_so_it_is_with_a_validation_file_and_when_training_goes_on(sh, name):
+def test_streaming_matches_with_a_validation_file_and_after_resuming(sh, name):
     line = f"train {name} {FILES[name]} {QUICK} --no-shuffle --valid {name}"
     sh(f"{line} -o whole.npz")
     sh(f"{line} -o streamed.npz {STREAM}")
@@ -66,7 +66,7 @@ def test_so_it_is_with_a_validation_file_and_when_training_goes_on(sh, name):
     assert len(handfm.load("more.npz").coef_) > len(handfm.load("whole.npz").coef_)
 
 
-def test_the_hold_out_is_bounded_and_independent_of_the_chunks(sh, monkeypatch):
+def test_the_validation_set_is_bounded_and_independent_of_the_chunks(sh, monkeypatch):
     sizes, split = [], dataset.StreamedDataset.split
 
     def spy(*args):
@@ -142,7 +142,7 @@ def test_chunks_of_a_sparse_file_add_up_to_it(sh, name):
     assert np.concatenate([labels for _, labels in chunks]).tolist() == y.tolist()
 
 
-def test_chunks_of_a_table_train_as_its_pieces_do(sh):
+def test_chunks_of_a_table_train_the_same_model_as_its_slices(sh):
     table, bought, _, _ = sales()
     from_file, by_hand = (handfm.FFMClassifier(random_state=0) for _ in range(2))
     for start, (X, y) in enumerate(handfm.read_chunks("sales.csv", 100, target="Bought")):

@@ -55,7 +55,7 @@ def test_a_quoted_cell_keeps_a_long_separator(saved):
 
 
 @pytest.mark.parametrize("cell", ["a|b", "a b", "a::b"])
-def test_a_rarer_separator_inside_cells_is_left_alone(saved, cell):
+def test_a_rare_separator_inside_cells_does_not_split_them(saved, cell):
     assert read_table(saved("tags\n" + f"{cell}\n" * 3)) == {"tags": [cell] * 3}
     assert read_table(saved(f"{cell},1\n" * 3), columns="tags,y")["tags"] == [cell] * 3
 
@@ -81,7 +81,7 @@ def test_a_range_names_many_columns(saved):
         "2024-01-01,ann\n2024-01-02,bob\n",
     ],
 )
-def test_data_is_never_taken_for_names(saved, text):
+def test_data_is_never_read_as_a_header(saved, text):
     with pytest.raises(ValueError, match=r"line \d: .*looks like data.*columns="):
         read_table(saved(text))
 
@@ -98,7 +98,7 @@ def test_data_is_never_taken_for_names(saved, text):
         "user,item\nann,milk\nbob,tea\nuser,item\n",
     ],
 )
-def test_names_are_not_taken_for_data(saved, text):
+def test_a_header_is_not_read_as_data(saved, text):
     assert list(read_table(saved(text))) == text.split("\n")[0].split(",")
 
 
@@ -115,7 +115,7 @@ def test_names_are_not_taken_for_data(saved, text):
         ("user,city,y\n" + joined(",", [["7", *row] for row in ROWS]), None, r"columns='_,\.\.\.'"),
     ],
 )
-def test_wrong_names_are_refused_with_the_cure(saved, text, columns, message):
+def test_wrong_names_are_refused_with_advice(saved, text, columns, message):
     with pytest.raises(ValueError, match=message):
         read_table(saved(text), columns=columns)
 
@@ -133,7 +133,7 @@ def test_rows_with_no_target_are_refused_or_skipped(saved, size):
     assert file.place(1) == f"{path}, line 6"
 
 
-def test_one_long_label_takes_its_room_once(saved):
+def test_one_long_label_is_stored_once(saved):
     path = saved("a,y\n" + "p,no\n" * 10_000 + "q," + "x" * 3000 + "\n")
     tracemalloc.start()
     ((_, y),) = read_chunks(path, target="y")
@@ -143,7 +143,7 @@ def test_one_long_label_takes_its_room_once(saved):
 
 
 @pytest.mark.parametrize("size", [4, 7, 99])
-def test_parquet_reads_as_its_table_does(tmp_path, size):
+def test_parquet_gives_the_same_rows_as_its_data_frame(tmp_path, size):
     pd, _ = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
@@ -166,7 +166,7 @@ def test_parquet_reads_as_its_table_does(tmp_path, size):
     assert (read == encoder.transform(frame).toarray()).all()
 
 
-def test_parquet_s_errors_name_the_cause(tmp_path, monkeypatch):
+def test_parquet_errors_name_the_cause(tmp_path, monkeypatch):
     pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     path = tmp_path / "data"
     pq.write_table(pa.table({"a": ["p", "q"], "y": [1, None]}), path)

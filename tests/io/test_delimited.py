@@ -50,7 +50,7 @@ def saved(tmp_path):
         gzip.compress(CLEAN.rstrip().encode(), mtime=0),
     ],
 )
-def test_every_spelling_reads_the_same(saved, content):
+def test_every_dialect_gives_the_same_table(saved, content):
     assert read_table(saved(content)) == EXPECTED
 
 
@@ -71,7 +71,7 @@ def test_lines_count_blank_rows_and_quoted_newlines(saved):
         ["007", "0.125", "1e-3"],
     ],
 )
-def test_text_is_left_alone(saved, cells):
+def test_text_cells_are_unchanged(saved, cells):
     assert read_table(saved("a;b\n" + "".join(f"{cell};x\n" for cell in cells)))["a"] == cells
 
 
@@ -88,7 +88,7 @@ def test_text_is_left_alone(saved, cells):
         ("a,b\né,1\n".encode("cp1252"), {"encoding": "cp1252"}, "é"),
     ],
 )
-def test_options_and_other_columns_settle_doubt(saved, content, options, expected):
+def test_options_and_other_columns_resolve_ambiguity(saved, content, options, expected):
     assert read_table(saved(content), **options)["a"] == [expected]
 
 

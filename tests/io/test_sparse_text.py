@@ -30,7 +30,7 @@ CLEAN = "1 0:3:1 1:7:0.5\n-1 0:2:-2.25 2:3:1e-3\n0.5\n"
 
 
 @pytest.fixture(params=["python", "numba"])
-def route(request, monkeypatch):
+def parser(request, monkeypatch):
     if request.param == "numba":
         pytest.importorskip("numba")
         monkeypatch.setattr(sparse_text, "BLOCK", 5)
@@ -78,18 +78,18 @@ def random_rows(n_rows, dtype="float32"):
         "\ufeff+" + CLEAN,
         "\ufeff# a long first comment\n\n" + CLEAN,
         gzip.compress(CLEAN.encode(), mtime=0),
-        bz2.compress(CLEAN[:9].encode()) + bz2.compress(CLEAN[9:].encode()),  # as pbzip2 packs
+        bz2.compress(CLEAN[:9].encode()) + bz2.compress(CLEAN[9:].encode()),  # as pbzip2 writes
         lzma.compress(CLEAN.encode()),
     ],
 )
-def test_every_spelling_reads_the_same(route, saved, content):
+def test_every_way_of_writing_gives_the_same_rows(parser, saved, content):
     values = np.float32([1, 0.5, -2.25, 1e-3]).tolist()
     expected = [[0, 2, 4, 4], [0, 1, 0, 2], [3, 7, 2, 3], values, [1, -1, 0.5]]
     assert listed(read_libffm(saved(content))) == expected
     assert sniff_format(saved(content)) == "libffm"
 
 
-def test_unlabelled_rows_keep_their_first_feature(route, saved):
+def test_unlabelled_rows_keep_their_first_feature(parser, saved):
     X, y = read_libsvm(saved("3:1 5:2  \n\n9:0\n".encode("utf-16")), encoding="utf-16")
     assert listed((X, y)) == [[0, 2, 2], None, [3, 5], [1, 2], None]
     assert X.shape == (2, 10)
@@ -116,25 +116,25 @@ def test_unlabelled_rows_keep_their_first_feature(route, saved):
         ("1 2:3.5e38", "too large for float32"),
         ("1 2:3e38 2:3e38", "add up"),
         ("1 -2:1", "negative"),
-        ("1 2147483647:1", "past the limit"),
-        ("1 18446744073709551617:1", "past the limit"),
+        ("1 2147483647:1", "above the limit"),
+        ("1 18446744073709551617:1", "above the limit"),
         ("1 2.5:1", "whole number"),
         ("1 2", "expected index:value"),
         pytest.param("1" + " 2:1" * (MAX_LINE // 4), "5,000,000 characters", id="long"),
     ],
 )
-def test_errors_give_file_line_and_cause(route, saved, line, message):
+def test_errors_give_file_line_and_cause(parser, saved, line, message):
     with pytest.raises(ValueError, match=f"data, line 4: .*{message}"):
         read_libsvm(saved(f"1 1:1\r\n\n# note\n{line}\n0 1:1\n"))
 
 
-def test_a_file_without_rows_is_refused(route, saved):
+def test_a_file_without_rows_is_refused(parser, saved):
     with pytest.raises(ValueError, match="no rows"):
         read_libsvm(saved("# nothing\n\n"))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_values_are_correctly_rounded(route, saved, dtype):
+def test_values_are_correctly_rounded(parser, saved, dtype):
     rng, tokens = random.Random(0), []
     for _ in range(150):
         low = dtype(rng.uniform(1, 9) * 10.0 ** rng.choice([rng.randint(-44, 37), 0, 7]))
@@ -149,11 +149,13 @@ def test_values_are_correctly_rounded(route, saved, dtype):
     for token, value in zip(tokens, X.values, strict=True):
         error = abs(Fraction(float(value)) - Fraction(token))
         for side in (-np.inf, np.inf):
-            rival = abs(Fraction(float(np.nextafter(value, dtype(side)))) - Fraction(token))
-            assert error < rival or (error == rival and value.view(f"i{value.itemsize}") % 2 == 0)
+            other_error = abs(Fraction(float(np.nextafter(value, dtype(side)))) - Fraction(token))
+            assert error < other_error or (
+                error == other_error and value.view(f"i{value.itemsize}") % 2 == 0
+            )
 
 
-def test_both_routes_agree_on_damaged_files(saved, monkeypatch):
+def test_both_parsers_agree_on_damaged_files(saved, monkeypatch):
     pytest.importorskip("numba")
     rng, n_read = random.Random(0), 0
     junk = [
@@ -188,7 +190,7 @@ def test_both_routes_agree_on_damaged_files(saved, monkeypatch):
     assert 300 < n_read < 2700
 
 
-def test_the_scanner_needs_no_help_with_ordinary_lines(saved, monkeypatch):
+def test_the_scanner_parses_ordinary_lines_without_the_fallback(saved, monkeypatch):
     pytest.importorskip("numba")
     monkeypatch.setattr(sparse_text, "parse_lines", None)
     X, _ = read_libffm(saved("+1 qid:3\t0:1:1 1:2:-0.12345678901234567e-3 # note\n\n" * 40_000))
@@ -196,14 +198,14 @@ def test_the_scanner_needs_no_help_with_ordinary_lines(saved, monkeypatch):
 
 
 @pytest.mark.parametrize("module", [gzip, bz2, lzma])
-def test_a_broken_archive_is_refused_or_harmless(saved, module):
-    packed = module.compress(CLEAN.encode())
+def test_a_damaged_compressed_file_is_refused_or_read_correctly(saved, module):
+    compressed = module.compress(CLEAN.encode())
     expected = listed(read_libffm(saved(CLEAN)))
-    for at in range(10, len(packed)):
+    for at in range(10, len(compressed)):
         with pytest.raises(ValueError, match="truncated"):
-            read_libffm(saved(packed[:at]))
+            read_libffm(saved(compressed[:at]))
         try:
-            flipped = packed[:at] + bytes([packed[at] ^ 4]) + packed[at + 1 :]
+            flipped = compressed[:at] + bytes([compressed[at] ^ 4]) + compressed[at + 1 :]
             assert listed(read_libffm(saved(flipped))) == expected
         except ValueError as error:
             assert "data" in str(error)
@@ -211,7 +213,7 @@ def test_a_broken_archive_is_refused_or_harmless(saved, module):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("y", [None, np.arange(200) / 7])
-def test_round_trip_is_exact(route, tmp_path, monkeypatch, dtype, y):
+def test_round_trip_is_exact(parser, tmp_path, monkeypatch, dtype, y):
     monkeypatch.setattr(sparse_writing, "_ENTRIES_PER_WRITE", 3)
     X = random_rows(200, dtype)
     write_libffm(tmp_path / "a.gz", X, y)
@@ -238,7 +240,7 @@ def test_a_refused_write_leaves_no_file(tmp_path, write, y, message):
 
 
 @pytest.mark.parametrize("size", [1, 7, 50, 999])
-def test_chunks_are_slices_of_the_whole(route, tmp_path, size):
+def test_chunks_are_slices_of_the_whole(parser, tmp_path, size):
     X, y = random_rows(100), np.arange(100.0)
     write_libffm(tmp_path / "a", X, y)
     expected = [listed((X[i : i + size], y[i : i + size])) for i in range(0, 100, size)]
@@ -257,7 +259,7 @@ def test_streaming_memory_does_not_grow_with_the_file(saved, monkeypatch):
     assert peaks[2] < 1.2 * peaks[1]
 
 
-def test_small_files_skip_numba_and_large_ones_do_without(saved):
+def test_small_files_do_not_import_numba_and_large_ones_do_not_need_it(saved):
     script = f"""
 import sys
 from handfm.io import sparse_text
@@ -285,20 +287,20 @@ assert len(sparse_text.read_libffm({str(saved(CLEAN))!r})[0]) == 3
         ("2024 sales\na;b\n", "table"),
     ],
 )
-def test_sniffing(saved, text, kind):
+def test_the_format_is_detected(saved, text, kind):
     assert sniff_format(saved(text)) == kind
 
 
 @pytest.mark.skipif(not PEERS.exists(), reason="the peers' files are absent")
 @pytest.mark.parametrize("name", ["agaricus_test.libsvm", "sklearn_svmlight_classification.txt"])
-def test_real_files_match_scikit_learn(route, name):
+def test_real_files_match_scikit_learn(parser, name):
     load = pytest.importorskip("sklearn.datasets").load_svmlight_file
     expected, labels = load(PEERS / name, zero_based=True)
     X, y = read_libsvm(PEERS / name, dtype="float64")
     assert (X.toarray() == expected.toarray()).all() and (y == labels).all()
 
 
-def test_a_label_that_is_not_known_is_nan_or_skipped(route, saved):
+def test_an_unknown_label_is_nan_or_skipped(parser, saved):
     path = saved("? 1:1\n1 2:1\n?\n\nNA 3:1\n0 4:1\n")
     X, y = read_libsvm(path)
     assert X.indices.tolist() == [1, 2, 3, 4] and np.isnan(y).tolist() == [1, 0, 1, 1, 0]
@@ -308,13 +310,13 @@ def test_a_label_that_is_not_known_is_nan_or_skipped(route, saved):
 
 
 @pytest.mark.parametrize("name", ["a.gz", "a.bz2", "a.XZ"])
-def test_a_name_s_ending_compresses(tmp_path, name):
+def test_the_extension_selects_the_compression(tmp_path, name):
     write_libsvm(tmp_path / name, np.eye(2), sparse.csr_matrix([[0], [1]]))
-    unpack = {"gz": gzip, "bz2": bz2, "XZ": lzma}[name[2:]].decompress
-    assert unpack((tmp_path / name).read_bytes()) == b"0 0:1\n1 1:1\n"
+    decompress = {"gz": gzip, "bz2": bz2, "XZ": lzma}[name[2:]].decompress
+    assert decompress((tmp_path / name).read_bytes()) == b"0 0:1\n1 1:1\n"
 
 
-def test_an_open_file_is_read_from_where_it_is_and_leaves_nothing(saved, tmp_path, monkeypatch):
+def test_an_open_file_is_read_from_its_position_and_leaves_no_copy(saved, tmp_path, monkeypatch):
     expected = listed(read_libffm(saved(CLEAN)))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with open(saved("a title\n" + CLEAN), encoding="utf-8") as text:
@@ -328,7 +330,7 @@ def test_an_open_file_is_read_from_where_it_is_and_leaves_nothing(saved, tmp_pat
         read_libsvm(file)
 
 
-def test_large_files_read_with_numba_s_compiler_off(saved):
+def test_large_files_are_read_with_the_jit_disabled(saved):
     pytest.importorskip("numba")
     script = f"""
 from handfm.io import sparse_text
