@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     outputs.check_outputs([args.output], [args.model, args.data, args.among])
-    model = inputs.read_model(args, args.model, object)
+    model = inputs.read_model(args.model, object)
     if isinstance(model, FMRecommender):
         flags.refuse(args, ("target", "weight", "skip_unlabelled"), "is not for a recommender")
         options, file = recommend.list_options(args, model), inputs.data_for_model(args, model)

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
     args.top = args.top or (VALUES if args.effect else TERMS)
     outputs.check_outputs([args.output, args.plot], [args.model, args.data])
     outputs.prepare_plot(args.plot, "--plot")
-    model = inputs.read_model(args, args.model)
+    model = inputs.read_model(args.model)
     file = inputs.data_for_model(args, model)
     model.set_params(backend="numpy")  # a few probabilities are not worth compiling for
 

@@ -13,4 +13,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     outputs.check_outputs([args.output], [args.model])
-    save_libffm_model(args.output, inputs.read_model(args, args.model))
+    save_libffm_model(args.output, inputs.read_model(args.model))

@@ -74,8 +74,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="A handfm model, or a binary libffm model.")
 
 
-def read_model(args: argparse.Namespace, name: str, kind: Any = Estimator) -> Any:
-    """Read a model of handfm or libffm, which must be a `kind`, and give it its flags."""
+def read_model(name: str, kind: Any = Estimator) -> Any:
+    """Read a model of handfm or libffm, which must be an instance of `kind`."""
     path = rereadable(name)
     try:
         model = load(path) if starts_with(path, ZIP_SIGNATURE) else load_libffm_model(path)
@@ -85,8 +85,7 @@ def read_model(args: argparse.Namespace, name: str, kind: Any = Estimator) -> An
             "wrote. MODEL comes before DATA."
         ) from None
     if isinstance(model, kind):
-        require_valid(given := flags.given_hyperparameters(args, type(model)), CHECKS)
-        return model.set_params(**given)
+        return model
     training = "`handfm train --model recommender`"
     if kind is FMRecommender:
         raise ValueError(f"{name} is not a recommender. Make one with {training}.")
@@ -111,10 +110,12 @@ def data_file(args: argparse.Namespace, name: str, **options: Any) -> DataFile:
 
 
 def data_for_model(args: argparse.Namespace, model: Any) -> DataFile:
-    """Return DATA, to be read as the model's training file was."""
+    """Set the model's hyperparameters from the flags, and return DATA as that model reads it."""
+    model.set_params(**(given := flags.given_hyperparameters(args, type(model))))
     if isinstance(model, FMRecommender):
         ids = dict.fromkeys((model.user, model.item), False)
         return data_file(args, args.data, format=args.format or "table", is_numeric=ids)
+    require_valid(given, CHECKS)
     trained = trained_on(model)
     # The model knows whether its indices restart in each field, so the reader need not warn.
     known = {"per_field": bool(args.per_field), "is_numeric": numeric_columns(model.encoder_)}

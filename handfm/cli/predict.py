@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     outputs.check_outputs([args.output], [args.model, args.data])
-    model = inputs.read_model(args, args.model)
+    model = inputs.read_model(args.model)
     file = inputs.data_for_model(args, model)
     with outputs.result(args.output) as output:
         for X, _, _, first_row in file.chunks(args.chunk_rows):

@@ -51,7 +51,8 @@ def list_options(args: argparse.Namespace, model: FMRecommender) -> dict[str, An
 
 def run(args: argparse.Namespace) -> None:
     outputs.check_outputs([args.output], [args.model, args.among])
-    model = inputs.read_model(args, args.model, FMRecommender)
+    model = inputs.read_model(args.model, FMRecommender)
+    model.set_params(**flags.given_hyperparameters(args, FMRecommender))
     options = list_options(args, model) | {"history": args.taken, "exclude": args.exclude}
     if args.ids or args.taken:
         groups = [args.ids or None]

@@ -108,7 +108,7 @@ def _new_model(args: argparse.Namespace, file: DataFile, task: str) -> Any:
 
 def _resume(args: argparse.Namespace) -> tuple[Any, DataFile]:
     """Return the model of --resume and DATA. `fit` refuses any other change of the model."""
-    model = inputs.read_model(args, args.resume)
+    model = inputs.read_model(args.resume)
     family, task = next(key for key, kind in ESTIMATORS.items() if isinstance(model, kind))
     if args.model not in (None, family) or args.task not in (None, task):
         raise ValueError(
@@ -122,12 +122,9 @@ def _resume(args: argparse.Namespace) -> tuple[Any, DataFile]:
 
 def _train_recommender(args: argparse.Namespace) -> None:
     flags.refuse(args, _SUPERVISED_ONLY, "is not for a recommender, which learns from a whole log")
-    if args.resume is None:
-        model = FMRecommender(**flags.given_hyperparameters(args, FMRecommender))
-    else:
-        model = inputs.read_model(args, args.resume, FMRecommender)
-    check_hyperparameters(model)
+    model = inputs.read_model(args.resume, FMRecommender) if args.resume else FMRecommender()
     file = inputs.data_for_model(args, model)
+    check_hyperparameters(model)
     ids = {"users": model.user, "items": model.item}
     paths = flags.given_values(args, ids)
     others = {name: inputs.id_table(paths[name], ids[name], args.encoding) for name in paths}

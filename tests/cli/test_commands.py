@@ -206,6 +206,7 @@ def test_a_late_error_leaves_no_partial_result_and_names_the_right_file(sh):
         (f"{TRAIN} --optimizer sgd --learning-rate 1e6", "lower --learning-rate"),
         (f"{TRAIN} --epoch 3", "unrecognized arguments"),
         (f"{TRAIN} -o x.npz --resume m.npz --model afm", "has --model fm"),
+        (f"{TRAIN} -o x.npz --resume m.npz --loss poisson", "--task binary, which can't change"),
         (f"{TRAIN} -o x.npz --resume m.npz -k 1", "start again without --resume"),
         (f"{TRAIN} -o x.npz --resume m.npz --drop city", "its own encoding"),
         ("predict sales.csv m.npz", "MODEL comes before DATA"),
