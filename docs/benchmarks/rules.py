@@ -2,7 +2,7 @@
 
     python docs/benchmarks/rules.py FOLDER
 
-Each table is cut from the accuracy page's data. On the full-size tables, no test row is used.
+The tables are cut from the training rows of the accuracy page's tables, and two more are synthetic.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import accuracy
@@ -19,7 +20,7 @@ import numpy as np
 import pandas as pd
 from measuring import print_table
 
-from handfm import Encoder, metrics
+from handfm import Encoder, Rows, metrics
 from handfm.solvers import defaults
 from handfm.solvers.sgd import Sgd
 from handfm.training import EarlyStopping, Training
@@ -57,15 +58,16 @@ WITHOUT = {
 }
 
 
-def splits(table: pd.DataFrame, y: np.ndarray, n_train: int, n_seeds: int) -> Iterator[tuple]:
+def splits(table: Any, y: np.ndarray, n_train: int, n_seeds: int) -> Iterator[tuple]:
     """Training and validation rows for each seed. A small training set is drawn again each time."""
     for seed in range(n_seeds):
         order = np.random.default_rng(seed if n_train <= 2000 else 0).permutation(len(y))
         train, valid = order[:n_train], order[n_train : n_train + 16_000]
-        yield seed, table.iloc[train], y[train], table.iloc[valid], y[valid]
+        rows = getattr(table, "iloc", table)
+        yield seed, rows[train], y[train], rows[valid], y[valid]
 
 
-def tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame, np.ndarray, int, int]]:
+def tables(folder: Path) -> Iterator[tuple[str, Any, np.ndarray, int, int]]:
     """Each table's name, columns, target, number of training rows and number of seeds."""
     for name, X, y in [*accuracy._tables(folder), *accuracy._click_logs(folder)]:
         X, y = X[~accuracy.fifth(len(y))], y[~accuracy.fifth(len(y))]
@@ -83,12 +85,14 @@ def tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame, np.ndarray, int, i
             )
     yield "MovieLens", *accuracy._movielens(folder, "u1.base"), 64_000, 2
     rng = np.random.default_rng(0)
-    tags = pd.DataFrame({name: list(rng.integers(400, size=(8000, 5))) for name in "abc"})
-    effect, vectors = rng.normal(0, 1.5, 400), rng.normal(size=(3000, 300))
-    score = sum(effect[np.stack(tags[name])].mean(axis=1) for name in "abc")
-    yield "Three columns of five tags", tags, score > rng.logistic(size=8000), 4000, 3
-    y = vectors[:, :30].sum(axis=1) / 3 > rng.logistic(size=3000)
-    yield "A vector of 300", pd.DataFrame({"vector": list(vectors)}), y, 2001, 3
+    X = rng.normal(size=(4000, 300))
+    y = X[:, :30].sum(axis=1) / 3 + X[:, 0] * X[:, 1] + rng.normal(size=len(X))
+    yield "A matrix of 300 columns", X, y, 3000, 3
+    fields = np.tile(np.repeat(np.arange(6), 5), 20_000)
+    features = 400 * fields + rng.integers(400, size=len(fields))
+    rows = Rows(np.arange(20_001) * 30, features, rng.random(len(fields)), fields)
+    y = rows.tocsr() @ rng.normal(0, 0.25, rows.n_features) > rng.logistic(size=len(rows))
+    yield "Six fields of five values", rows, y, 10_000, 3
 
 
 def losses(all_tables: list, how: object) -> tuple[pd.Series, float]:
@@ -100,7 +104,9 @@ def losses(all_tables: list, how: object) -> tuple[pd.Series, float]:
             for seed, X, y_train, X_valid, y_valid in splits(table, y, n_train, n_seeds):
                 for model in ("FM", "FFM"):
                     task = "Classifier" if is_binary else "Regressor"
-                    fit = accuracy.make(model, task, random_state=seed, **settings).fit(X, y_train)
+                    fit = accuracy.make(model, task, random_state=seed, **settings)
+                    fit.encoder = fit.encoder if isinstance(X, pd.DataFrame) else None
+                    fit.fit(X, y_train)
                     found[name, seed, model] = (
                         metrics.log_loss(y_valid, fit.predict_proba(X_valid))
                         if is_binary
@@ -123,6 +129,7 @@ if __name__ == "__main__":
         change, error = by_seed.mean(), by_seed.sem()
         worst = (change - 2 * error).idxmax()
         largest = f"{change[worst]:+.2f}% ± {error[worst]:.2f} on {worst}"
+        largest = largest if change[worst] > 2 * error[worst] + 0.01 else "None beyond the noise"
         return [rule, f"{change.mean():+.2f}%", largest, f"{seconds / usual_time:.1f}×"]
 
     header = ("Without", f"Mean of {len(all_tables)} tables", "The clearest loss", "Time")
