@@ -26,8 +26,8 @@ class Loss:
     def check_targets(self, y: Array) -> None:
         """Refuse numbers that this loss can't take."""
 
-    def mean(self, scores: Array) -> Array:
-        """The inverse of the link: from a score to the expected target, or to a probability."""
+    def inverse_link(self, scores: Array) -> Array:
+        """Turn scores into expected targets, or into probabilities."""
         raise NotImplementedError
 
     def best_constant(self, scales: Scales) -> float:
@@ -60,7 +60,7 @@ class Loss:
                 return self.standard_metric(float(np.average(self.excess(scores, y), 0, weight)))
             if metric == "accuracy":
                 return metrics.accuracy(y, np.where(scores > 0, 1.0, -1.0), weight)
-            predictions = scores if metric == "auc" else self.mean(scores)
+            predictions = scores if metric == "auc" else self.inverse_link(scores)
         return getattr(metrics, metric)(y, predictions, weight)
 
 
@@ -71,7 +71,7 @@ class Logistic(Loss):
     metrics = ("log_loss", "auc", "accuracy")
     is_binary, curvature = True, 0.25
 
-    def mean(self, scores: Array) -> Array:
+    def inverse_link(self, scores: Array) -> Array:
         # The sigmoid. SciPy's takes longer to import than most predictions take to run.
         return np.exp(-np.logaddexp(0, -scores))
 
@@ -98,7 +98,7 @@ class Squared(Loss):
     metrics = ("rmse", "mae")
     curvature = 1.0
 
-    def mean(self, scores: Array) -> Array:
+    def inverse_link(self, scores: Array) -> Array:
         return scores
 
     def best_constant(self, scales: Scales) -> float:
@@ -128,7 +128,7 @@ class Poisson(Loss):
                 f"Correct the negative values, or use {setting('loss', 'squared')}."
             )
 
-    def mean(self, scores: Array) -> Array:
+    def inverse_link(self, scores: Array) -> Array:
         with np.errstate(over="ignore"):  # the caller looks at the result
             return np.exp(scores)
 

@@ -1,12 +1,14 @@
 """The training loop, which every estimator uses. `Training.run` reads from top to bottom.
 
 1. Split the data into a training set and a validation set.
-2. Initialize the parameters.
+2. Initialize the parameters, and pretrain them if the model asks for that.
 3. Run epochs until the validation error stops improving, and go back to the best epoch.
 4. Train a linear baseline, and keep it if the interactions do not improve on it.
-5. Refit: train again on all the rows, for the number of epochs that validation chose.
+5. Refit: train again on all the rows, for the number of epochs that validation chose. The solver
+   may add to that, as SGD does with one slower epoch and a calibration of the bias.
 
 The loop does not know which model, loss or solver it has. It uses only `solvers/base.py`.
+By default they are the estimator's own model, the log loss or squared error, and `solvers/sgd.py`.
 """
 
 from __future__ import annotations
@@ -25,9 +27,9 @@ from handfm.solvers.base import BaseWeights, Solver, Stages
 from handfm.solvers.hyperparameters import LoopHyperparameters
 from handfm.solvers.progress import Progress, report
 
-NEGLIGIBLE = 1e-3  # a change of the validation error by less than this share does not matter
+NEGLIGIBLE = 1e-3  # the linear baseline does not go on for a smaller share of the validation error
 
-Record = dict[str, Any]  # one epoch's figures, such as {"epoch": 3, "valid_log_loss": 0.41}
+Record = dict[str, Any]  # one epoch's metrics, such as {"epoch": 3, "valid_log_loss": 0.41}
 S = TypeVar("S")
 W = TypeVar("W", bound=BaseWeights)
 
@@ -38,15 +40,15 @@ class EarlyStopping:
 
     first_epoch: int  # how many epochs the model had had when this fit began
     refit: bool = False  # whether the fit ends with a refit
-    digest: str = ""  # a hash of its data, if known, so that it is never finished on other data
-    best_epoch: int = 0
+    digest: str = ""  # a hash of its data, so that it is never finished on other data
+    best_epoch: int = 0  # counted from 1, and 0 until an epoch has been validated
     best_error: float = math.inf
     best_params: Arrays = field(default_factory=dict)
 
     def update(self, weights: BaseWeights, error: float) -> None:
         """Keep a copy of the parameters if this error is the lowest so far."""
         if error < self.best_error:
-            # The old copy's memory is reused. If Ctrl-C cuts that short, `weights` are the best.
+            # The old copy's memory is reused. A half-written copy must never be restored.
             kept, self.best_params = self.best_params, {}
             self.best_epoch, self.best_error = weights.epochs, error
             for name, theta in weights.params.items():
@@ -68,7 +70,7 @@ class FittedState(Generic[S, W]):
     history: list[Record] = field(default_factory=list)  # the epochs that chose the model
     best_epoch: int = 0
     passes: list[Record] = field(default_factory=list)  # every epoch of the last fit, by stage
-    running: EarlyStopping | None = None  # set while a fit has not come to its end
+    unfinished_fit: EarlyStopping | None = None  # set during a fit, and so in a checkpoint
 
 
 class OtherDataError(ValueError):
@@ -79,9 +81,11 @@ def will_refit(
     hyperparameters: LoopHyperparameters, has_eval_set: bool, previous: FittedState | None
 ) -> bool:
     """Return whether a fit that has a validation set ends by training on that set too."""
-    if previous is not None and previous.running is not None:
-        return previous.running.refit
-    if hyperparameters.refit == "auto":  # a later warm start will validate on the same rows
+    if previous is not None and previous.unfinished_fit is not None:
+        return previous.unfinished_fit.refit
+    if (
+        hyperparameters.refit == "auto"
+    ):  # with warm_start, later fits need unseen rows to validate on
         return not has_eval_set and not hyperparameters.warm_start
     if hyperparameters.refit and previous is not None:
         raise ValueError(
@@ -121,7 +125,7 @@ class Training:
         # 2. Initialize.
         solver = chosen = self.make_solver(given, training_set, validation_set)
         stopping = self._initialize(schema, solver, refit and validation_set is not None)
-        state, is_new = self.state, previous is None or bool(previous.running)
+        state = self.state
         try:
             if previous is None:
                 self._run_stages(solver.pretraining())
@@ -131,8 +135,10 @@ class Training:
                 return state  # a callback has stopped the fit
 
             # 4. Compare a new model with a linear baseline, on the same split.
-            may_compare = is_new and stopping.first_epoch == 0 and stopping.best_epoch > 0
-            if may_compare and (baseline := solver.linear_baseline()):
+            is_first_fit = previous is None or (
+                previous.unfinished_fit and stopping.first_epoch == 0
+            )
+            if is_first_fit and stopping.best_epoch and (baseline := solver.linear_baseline()):
                 linear, history = self._run_linear_baseline(baseline, stopping)
                 if linear.best_error < stopping.best_error:
                     chosen, stopping = baseline, linear
@@ -140,32 +146,34 @@ class Training:
                 verdict = "is better, and is kept" if chosen is baseline else "is no better"
                 report(given.verbose, f"The linear baseline {verdict}.")
 
-            # 5. Refit. The copy of the best epoch is kept until that is over, in case of Ctrl-C.
+            # 5. Refit, in the same memory. After Ctrl-C, the copy of the best epoch is restored.
             if stopping.refit:
-                stopping.restore_best(chosen.weights)
+                if not stopping.best_epoch:  # without early stopping, the last epoch is the best
+                    stopping.update(chosen.weights, 0.0)
+                stopping.restore_best(chosen.weights)  # a solver may carry a part of it over
                 self._run_stages(chosen.refit(all_rows, state.best_epoch))
-                stopping.best_params = {}
+                stopping.best_params = {}  # the refit is complete, so nothing is to be restored
             return state
         finally:
             stopping.restore_best(chosen.weights)
             solver.finish(chosen)
-            state.running = None
+            state.unfinished_fit = None
 
     def _initialize(self, schema: Any, solver: Solver, refit: bool) -> EarlyStopping:
         """Make the weights and the new state. A checkpoint's early stopping goes on as it was."""
         previous = self.previous
-        unfinished = previous.running if previous else None
-        if unfinished and unfinished.digest not in ("", solver.digest):
+        unfinished = previous.unfinished_fit if previous else None
+        if previous and unfinished and not solver.has_data_of(unfinished.digest, previous.weights):
             raise OtherDataError("The checkpoint's fit had other rows, or another metric or split.")
         solver.initialize(previous.weights if previous else None)
         epochs = solver.weights.epochs
         state = FittedState(schema, solver.weights, previous.history[:epochs] if previous else [])
-        state.running, state.best_epoch = EarlyStopping(epochs, refit, solver.digest), epochs
+        state.unfinished_fit, state.best_epoch = EarlyStopping(epochs, refit, solver.digest), epochs
         if previous and unfinished:
-            state.running = replace(unfinished, best_params=dict(unfinished.best_params))
+            state.unfinished_fit = replace(unfinished, best_params=dict(unfinished.best_params))
             state.passes, state.best_epoch = list(previous.passes), previous.best_epoch
         self.state = state
-        return state.running
+        return state.unfinished_fit
 
     def _run_with_early_stopping(self, solver: Solver, stopping: EarlyStopping) -> bool:
         """Run the main epochs, and return False if a callback stopped them."""
@@ -173,7 +181,7 @@ class Training:
         epochs = self._epochs("training", solver, stopping.first_epoch + given.max_epochs)
         while not stopping.best_epoch or weights.epochs < stopping.best_epoch + given.patience:
             if (result := next(epochs, None)) is None:
-                return True
+                return True  # `max_epochs` are done
             record, error = result
             if given.early_stopping:
                 stopping.update(weights, error)
@@ -189,8 +197,8 @@ class Training:
     ) -> tuple[EarlyStopping, list[Record]]:
         """Train the baseline for as long as it may still get usefully below the model's error.
 
-        Its gains shrink from epoch to epoch. So it gives up when even the gain of its last two
-        epochs, repeated once for each epoch so far, would not be enough.
+        Its gains shrink from epoch to epoch. So a generous estimate of all that it can still gain
+        is its gain over the last two epochs, times the number of epochs so far.
         """
         stopping, history, errors = EarlyStopping(0, to_beat.refit), [], []
         last_epoch, target = self.hyperparameters.max_epochs, to_beat.best_error
@@ -199,7 +207,8 @@ class Training:
             errors.append(error)
             stopping.update(baseline.weights, error)
             needed = max(stopping.best_error - target, NEGLIGIBLE * abs(target))
-            if len(errors) > 2 and (errors[-3] - errors[-1]) * len(errors) <= needed:
+            attainable = (errors[-3] - errors[-1]) * len(errors) if len(errors) > 2 else math.inf
+            if attainable <= needed:
                 break
         return stopping, history
 
@@ -207,7 +216,8 @@ class Training:
         """Run stages that have a fixed number of epochs."""
         with closing(stages):
             for stage, solver, n_epochs in stages:
-                list(self._epochs(stage, solver, solver.weights.epochs + n_epochs))
+                for _ in self._epochs(stage, solver, solver.weights.epochs + n_epochs):
+                    pass  # nothing can stop such a stage early
 
     def _epochs(self, stage: str, solver: Solver, last: int) -> Iterator[tuple[Record, float]]:
         """Run every pass of a fit. Yield its record, and its validation error or else infinity."""
@@ -215,14 +225,13 @@ class Training:
         validates = solver.validation_set is not None
         may_stop = validates and given.early_stopping
         progress = Progress(given.verbose, solver.n_rows, last - weights.epochs, may_stop)
+        prefix = "" if stage == "training" else f"{stage}, "
         while weights.epochs < last:
-            progress.label = (
-                f"{stage}, " * (stage != "training") + f"epoch {weights.epochs + 1}/{last}"
-            )
-            figures = solver.epoch(progress)
+            progress.label = f"{prefix}epoch {weights.epochs + 1}/{last}"
+            train_metrics = solver.epoch(progress)
             weights.epochs += 1
-            metrics, error = solver.validate() if validates else ({}, math.inf)
-            progress.end_epoch(figures | metrics)
-            record = {"epoch": weights.epochs} | figures | metrics
+            valid_metrics, error = solver.validate() if validates else ({}, math.inf)
+            progress.end_epoch(train_metrics | valid_metrics)
+            record = {"epoch": weights.epochs} | train_metrics | valid_metrics
             self.state.passes.append({"stage": stage} | record)
             yield record, error

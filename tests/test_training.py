@@ -1,6 +1,7 @@
 """The training loop: the validation split, early stopping, the linear baseline and the refit."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -251,20 +252,38 @@ def test_a_callback_can_change_the_learning_rate():
     assert_same(frozen, toys.exact(FMClassifier, max_epochs=1).fit(X, y), 1e-9)
 
 
-@pytest.mark.parametrize("data", [rare_ids, lambda: toys.table(FMClassifier, 2000)])
-def test_ctrl_c_during_the_refit_leaves_the_best_epoch(data, monkeypatch):
-    def interrupt(solver):
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("stops_early", [True, False])
+@pytest.mark.parametrize("case", ["interactions", "baseline", "own model"])
+def test_ctrl_c_during_the_refit_leaves_the_model_from_before_it(case, stops_early, monkeypatch):
+    def interrupt(solver, progress):
+        if solver.validation_set is None and solver.weights.epochs == 1:
+            raise KeyboardInterrupt
+        return epoch(solver, progress)
 
-    X, y = data()
-    expected, model = (
-        FMClassifier(random_state=0, refit=False).fit(X, y),
-        FMClassifier(random_state=0),
-    )
-    monkeypatch.setattr(Sgd, "calibrate_intercept", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(X, y)
-    assert_same(model, expected)
+    train, valid = parts(*rare_ids() if case == "baseline" else toys.table(FMRegressor, 3000), 2000)
+    make = FMClassifier if case == "baseline" else FMRegressor
+    if case == "own model":
+        make = partial(handfm.Regressor, model=handfm.reference.fm)
+    encoder, epoch = handfm.Encoder().fit(train[0]), Sgd.epoch
+    settings = {"early_stopping": stops_early, "max_epochs": 12, "random_state": 0}
+    expected = make(encoder=encoder, **settings).fit(*train, eval_set=valid)
+    model = make(encoder=encoder, refit=True, **settings)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Sgd, "epoch", interrupt)
+        model.fit(*train, eval_set=valid)
+    np.testing.assert_array_equal(scores(model, valid[0]), scores(expected, valid[0]))
+    assert model.partial_fit(*valid).history_[:-1] == expected.history_
+
+
+def test_a_callback_may_fit_another_model_whose_callback_uses_the_first():
+    (X, y), seen = toys.matrix(FMClassifier), []
+
+    def outer(model, _):
+        inner = [lambda *_: seen.append(len(model.history_))]
+        toys.quick(FMClassifier, max_epochs=1).fit(X, y, callbacks=inner)
+
+    toys.quick(FMClassifier).fit(X, y, callbacks=[outer])
+    assert seen == [1, 2, 3]
 
 
 def test_an_error_in_a_resumed_refit_leaves_the_checkpoint_as_it_was(monkeypatch, tmp_path):

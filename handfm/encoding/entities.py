@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -33,8 +34,10 @@ def as_id(value: Any) -> Id:
 
 
 def key_of(id: Id) -> str:
-    """Return what tells ids apart, by the rule that the encoder has for its categories."""
-    return values.category(id, "literal", as_written=True) or str(id)
+    """Return what tells ids apart. Numbers follow the encoder's rule, and words are unchanged."""
+    text = unicodedata.normalize("NFC", str(id).strip())
+    is_number = values.number_or_word(text, "literal") is not None
+    return (is_number and values.category(text, "literal", as_written=True)) or text
 
 
 def ids_in(given: Any, name: str) -> list[Id]:
@@ -64,13 +67,13 @@ def column(table: Any, name: str) -> Cells:
     return Cells(found, columns[found])
 
 
-def read_ids(cells: Cells) -> tuple[list[Id], Array]:
+def read_ids(cells: Cells, among: str = "words") -> tuple[list[Id], Array]:
     """Return the distinct ids of a column, and each row's place among them."""
     ids, is_used = [], cells.counts() > 0  # pandas and Polars list a missing id, used or not
     for code in np.flatnonzero(is_used).tolist():
         try:
             value = cells.distinct[code]
-            ids.append(as_id(None if values.is_missing(value) else value))
+            ids.append(as_id(None if values.category(value, among) is None else value))
         except ValueError as error:
             raise frames.CellError(cells.name, cells.first_row([code]), str(error)) from None
     return ids, (np.cumsum(is_used, dtype=np.int32) - 1)[cells.codes]

@@ -199,7 +199,8 @@ def signs(y: Array, classes: Array) -> Array:
     result = np.where(y == positive, 1.0, -1.0)
     if len(rest := np.flatnonzero((result < 0) & (y != negative))):  # spelled in another way
         labels, which = np.unique(y[rest], return_inverse=True)
-        result[rest] = np.array([_sign(label, classes) for label in labels])[which]
+        is_alone = not np.any(y == negative)  # beside 0, a label of -1 is a third class
+        result[rest] = np.array([_sign(label, classes, is_alone) for label in labels])[which]
     if not result.all():
         row = int(np.abs(result).argmin())
         cure = either("name both classes in the first partial_fit", "delete the row")
@@ -238,10 +239,11 @@ def is_missing_label(label: Any) -> bool:
     return category(label) in (None, "?")  # libsvm text has ? for an unknown label
 
 
-def _sign(label: Any, classes: Array) -> int:
+def _sign(label: Any, classes: Array, either_no: bool = True) -> int:
     """Return ±1 for a label of either class, and 0 for any other."""
     if label in (exact := classes.tolist()):
         return 2 * exact.index(label) - 1
     key, (negative, positive) = _key(label), map(_key, classes)
-    is_other_no = positive == "1" and {key, negative} == {"0", "-1"}  # both are common for "no"
+    # 0 and -1 are both common for "no", so with `either_no`, each matches the other.
+    is_other_no = either_no and positive == "1" and {key, negative} == {"0", "-1"}
     return 0 if not key else 1 if key == positive else -1 if key == negative or is_other_no else 0

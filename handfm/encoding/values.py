@@ -196,7 +196,7 @@ def _text_category(text: str, as_written: bool) -> Any:
         return _BOOLEANS.get(text.lower(), text)
     if whole := _WHOLE.fullmatch(text):
         if as_written:  # but without the ".0" that pandas adds to ids once a column has had a gap
-            return whole[1] + whole[2]
+            return text.removesuffix(".0")
         digits = whole[2].lstrip("0")
         return ("-" + digits if whole[1] == "-" else digits) if digits else "0"
     if _FRACTION.fullmatch(text) and math.isfinite(float(text)):

@@ -19,7 +19,7 @@ Callback = Callable[[Any, Record], Any]
 
 # While an estimator's callbacks run, they see the state that is in training. Any other thread
 # goes on seeing the estimator's last finished state.
-_in_callback: ContextVar[tuple[Base, FittedState] | None] = ContextVar("callback", default=None)
+_in_training: ContextVar[dict[int, FittedState]] = ContextVar("states")
 
 
 class FittedAttribute:
@@ -41,7 +41,7 @@ class Base(Configurable):
     _hyperparameter_class: Any  # the dataclass whose fields the solver reads
     random_state: Any
 
-    history_ = FittedAttribute("history", "A dict of figures for each epoch that chose the model.")
+    history_ = FittedAttribute("history", "A dict of metrics for each epoch that chose the model.")
     best_epoch_ = FittedAttribute("best_epoch", "The epoch that early stopping chose, from 1.")
     passes_ = FittedAttribute(
         "passes",
@@ -73,8 +73,8 @@ class Base(Configurable):
 
     @property
     def _fitted(self) -> Any:
-        if (current := _in_callback.get()) is not None and current[0] is self:
-            return current[1]
+        if id(self) in (states := _in_training.get({})):
+            return states[id(self)]
         if "_fitted" not in vars(self):
             raise not_fitted(type(self).__name__)
         return vars(self)["_fitted"]
@@ -107,11 +107,11 @@ class Base(Configurable):
         hyperparameters = self._hyperparameters(**overrides)
 
         def after_epoch(state: FittedState, record: Record) -> bool:
-            token = _in_callback.set((self, state))
+            token = _in_training.set({**_in_training.get({}), id(self): state})
             try:
                 answers = [callback(self, dict(record)) for callback in callbacks]
             finally:
-                _in_callback.reset(token)
+                _in_training.reset(token)
             if callbacks:  # they may have changed a hyperparameter, such as the learning rate
                 self._check()
                 vars(hyperparameters).update(vars(self._hyperparameters(**overrides)))

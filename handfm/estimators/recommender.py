@@ -115,7 +115,7 @@ class FMRecommender(Base, RankingHyperparameters):
         )
         previous = vars(self).get("_fitted") if self.warm_start else None
         cure = either("Fit with warm_start=False.", "Train without --resume.")
-        if previous is not None and previous.running is None:
+        if previous is not None and previous.unfinished_fit is None:
             raise ValueError(
                 f"This recommender has no fit to finish: only a checkpoint has. {cure}"
             )

@@ -172,7 +172,7 @@ def evaluate(
     """The metrics of the lists that `recommend` returns, and of the popular items'."""
     places, examples = [], []
     for side in (state.schema.users, state.schema.items):
-        ids, codes = entities.read_ids(entities.column(columns, side.column))
+        ids, codes = entities.read_ids(entities.column(columns, side.column), "literal")
         places.append(side.find(ids)[codes])
         examples.append(f"{entities.quoted(ids[:1])} where it has {entities.quoted(side.ids[:1])}")
     (user, item), allowed = places, eligible(state.schema.items, among)

@@ -150,7 +150,7 @@ class Estimator(Base, Hyperparameters):
             self._fit(*arguments, previous)
         except OtherDataError as error:
             warn(f"{error} So it is not finished: the model is trained further on these rows.")
-            self._fit(*arguments, replace(self._fitted, running=None))
+            self._fit(*arguments, replace(self._fitted, unfinished_fit=None))
         return self
 
     def predict_draws(self, X: Any) -> Array:
@@ -206,7 +206,7 @@ class Estimator(Base, Hyperparameters):
                 )
 
     def _partial_fit(self, X: Any, y: Any, weight: Any, classes: Any = None) -> None:
-        previous = replace(self._fitted, running=None) if hasattr(self, "_fitted") else None
+        previous = replace(self._fitted, unfinished_fit=None) if hasattr(self, "_fitted") else None
         self._fit(X, y, weight, None, (), previous, classes, is_partial=True)
 
     def _fit(
@@ -229,7 +229,7 @@ class Estimator(Base, Hyperparameters):
                 f"{either('Call fit', 'Leave out --stream')}, or use {setting('solver', 'sgd')}."
             )
         overrides: dict[str, Any] = {"max_epochs": 1, "refit": False} if is_partial else {}
-        overrides |= {"early_stopping": False} if is_partial or solver.samples else {}
+        overrides |= {"early_stopping": False} if is_partial or solver.is_sampler else {}
         refits = will_refit(self._hyperparameters(**overrides), eval_set is not None, previous)
         empty = Schema(np.dtype(self.dtype).name, bool(self.normalize), model.field_aware)
         fields, class_weight = (getattr(self, name, None) for name in ("fields", "class_weight"))
@@ -244,7 +244,7 @@ class Estimator(Base, Hyperparameters):
             else:
                 self._require_same_model(previous, previous.schema.conflicts(empty, *how[:2]))
                 schema = previous.schema
-                if previous.running is None:  # a checkpoint has had these rows already
+                if previous.unfinished_fit is None:  # a checkpoint has had these rows already
                     schema, rows = reader.extended_schema(schema, X)
             if eval_set is not None and refits and previous is None:  # the refit learns from it
                 with in_argument("eval_set"):
@@ -253,7 +253,7 @@ class Estimator(Base, Hyperparameters):
             for _, y_valid, _ in validation_set or ():
                 if len(y_valid) == 0 or (self.metric == "auc" and np.ptp(y_valid) == 0):
                     raise ValueError("eval_set needs rows, and for metric='auc', both classes.")
-            data.feature_fields = schema.feature_fields() if solver.samples else None
+            data.feature_fields = schema.feature_fields() if solver.is_sampler else None
             if previous is not None:
                 _back_up(previous, data, files, undo)
             if self.verbose and (previous is None or not is_partial):
@@ -273,7 +273,7 @@ class Estimator(Base, Hyperparameters):
         weights, model = previous.weights, self._model()
         changed += [n for n, size in model.sizes.items() if weights.model.sizes.get(n) != size]
         changed += ["loss"] * (weights.loss is not self._loss())
-        changed += ["solver"] * (bool(weights.draws) != self._solver().samples)
+        changed += ["solver"] * (bool(weights.draws) != self._solver().is_sampler)
         if type(model) is not type(weights.model):
             changed = ["use_attention"]
         elif getattr(model, "source", None) != getattr(weights.model, "source", None):
@@ -312,7 +312,7 @@ class Estimator(Base, Hyperparameters):
 
 def _back_up(previous: FittedState, data: Dataset, files: ExitStack, undo: ExitStack) -> None:
     """Training continues in place, so save all that it can change, in case it fails."""
-    weights, running = previous.weights, previous.running
+    weights, running = previous.weights, previous.unfinished_fit
     features = np.union1d(data.statistics.seen, data.linear_only)
     if running is not None:  # the checkpoint's refit changes every feature
         features = np.arange(len(weights.counts))

@@ -64,7 +64,7 @@ class Classification(Estimator):
     def predict_proba(self, X: Any) -> Array:
         """The probabilities of `classes_`, of shape (rows, 2)."""
         scores = self._link_scores(X)
-        return self._fitted.weights.loss.mean(scores[:, None] * _BOTH_SIGNS)
+        return self._fitted.weights.loss.inverse_link(scores[:, None] * _BOTH_SIGNS)
 
     def predict(self, X: Any) -> Array:
         """The more probable label of each row."""
@@ -113,7 +113,7 @@ class Regression(Estimator):
             noise = np.mean([draw.noise_std**2 for draw in weights.draws])
             return require_finite(mean), require_finite(np.sqrt(variance + noise))
         scores = self._scores(X)
-        return require_finite(self._fitted.weights.loss.mean(scores))
+        return require_finite(self._fitted.weights.loss.inverse_link(scores))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²: 1 for a perfect model, and 0 for one that predicts the mean."""

@@ -8,7 +8,7 @@ from handfm.losses import Loss
 from handfm.models.base import Model
 from handfm.reference.coordinates import Prior
 from handfm.solvers import defaults
-from handfm.solvers.base import DivergenceError, Figures, Stages
+from handfm.solvers.base import DivergenceError, Metrics, Stages
 from handfm.solvers.hyperparameters import Hyperparameters
 from handfm.solvers.progress import Progress
 from handfm.solvers.sgd import Sgd
@@ -37,7 +37,7 @@ class Als(Sgd):
         """A sweep uses all the rows at once, so it leaves no noise to remove."""
         yield from ()
 
-    def epoch(self, progress: Progress) -> Figures:
+    def epoch(self, progress: Progress) -> Metrics:
         """Make one sweep, on a quadratic upper bound that touches the loss at the current scores.
 
         The squared loss is its own bound. For any other, lowering the bound lowers the loss.
@@ -53,7 +53,7 @@ class Als(Sgd):
         if not (np.isfinite(mean_loss) and weights.are_finite()):
             raise self.divergence()
         progress.advance(len(scores))
-        return self.training_figures(mean_loss)
+        return self.training_metrics(mean_loss)
 
     def divergence(self) -> DivergenceError:
         return overflow("als")

@@ -10,7 +10,7 @@ from typing import Any
 from handfm.reference.batch import Arrays
 from handfm.solvers.progress import Progress
 
-Figures = dict[str, float]  # such as {"train_log_loss": 0.41}
+Metrics = dict[str, float]  # such as {"train_log_loss": 0.41}
 # Each stage is a name, a solver and a number of epochs. The loop runs it when it is yielded.
 Stages = Generator[tuple[str, "Solver", int], None, None]
 
@@ -21,7 +21,7 @@ class DivergenceError(FloatingPointError, ValueError):
 
 @dataclass(kw_only=True, eq=False)
 class BaseWeights:
-    """What the training loop needs to know about the parameters that a solver trains."""
+    """The parameters that a solver trains, and how far that training has come."""
 
     params: Arrays  # early stopping keeps a copy of these from the best epoch
     seed: int = 0  # together with `epochs`, this is the whole random state
@@ -48,16 +48,20 @@ class Solver(ABC):
     def digest(self) -> str:
         """A hash of the training and validation sets, which a checkpoint stores."""
 
+    def has_data_of(self, digest: str, weights: Any) -> bool:
+        """Return whether a checkpoint with this digest and these weights had this solver's data."""
+        return digest == self.digest
+
     @abstractmethod
     def initialize(self, earlier: Any) -> None:
         """Set `weights`: new ones, or ones that continue from the `earlier` weights."""
 
     @abstractmethod
-    def epoch(self, progress: Progress) -> Figures:
+    def epoch(self, progress: Progress) -> Metrics:
         """Make one pass over the training set, and return its loss."""
 
     @abstractmethod
-    def validate(self) -> tuple[Figures, float]:
+    def validate(self) -> tuple[Metrics, float]:
         """Return the metrics on the validation set, and the error that should be minimized."""
 
     @abstractmethod

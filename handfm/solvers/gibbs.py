@@ -17,7 +17,7 @@ from handfm.models.base import Model
 from handfm.reference import gibbs
 from handfm.reference.coordinates import Prior
 from handfm.solvers import draws
-from handfm.solvers.base import DivergenceError, Figures
+from handfm.solvers.base import DivergenceError, Metrics
 from handfm.solvers.hyperparameters import Hyperparameters
 from handfm.solvers.priors import ColumnPriors
 from handfm.solvers.progress import Progress
@@ -38,7 +38,7 @@ class Gibbs(SupervisedSolver):
         *("l2_linear", "l2_factors", "init_std", "class_weight"),
         *("validation_fraction", "hold_out", "refit", "patience"),
     )
-    needs_all_rows = samples = True
+    needs_all_rows = is_sampler = True
 
     @classmethod
     def check(cls, hyperparameters: Hyperparameters, model: Model, loss: Loss) -> None:
@@ -73,7 +73,9 @@ class Gibbs(SupervisedSolver):
                 return
         elif self.hyperparameters.fit_intercept:
             best = loss.best_constant(weights.scales)
-            weights.params["w0"][...] = ndtri(loss.mean(np.array(best))) if loss.is_binary else best
+            weights.params["w0"][...] = (
+                ndtri(loss.inverse_link(np.array(best))) if loss.is_binary else best
+            )
         weights.params["V"][self.training_set.linear_only] = 0
         self._require_room(0)
         shape = len(weights.counts), weights.n_fields, self.model.n_factors
@@ -81,7 +83,7 @@ class Gibbs(SupervisedSolver):
         weights.params["V"][new_features] = self.priors.scale_factors(initial)[new_features]
         weights.draws = (self._draw(0, weights.scales.target),)
 
-    def epoch(self, progress: Progress) -> Figures:
+    def epoch(self, progress: Progress) -> Metrics:
         """Make one sweep, and return the loss of its draw alone."""
         weights = self.weights
         with np.errstate(all="ignore"):
@@ -91,7 +93,7 @@ class Gibbs(SupervisedSolver):
         latest = self._draw(weights.draws[-1].sweep + 1, noise_std)
         weights.draws = draws.thinned([*weights.draws, latest], self.hyperparameters.n_draws)
         progress.advance(self.n_rows)
-        return self.training_figures(mean_loss)
+        return self.training_metrics(mean_loss)
 
     def sweep(self, rng: np.random.Generator, y: Array) -> tuple[float, float]:
         """Draw everything once. Return the mean loss, and the noise's standard deviation."""

@@ -14,7 +14,7 @@ class LoopHyperparameters:
     max_epochs: int
     early_stopping: bool
     validation_fraction: float
-    hold_out: str
+    hold_out: str  # which rows become the validation set: "random" or "last"
     refit: bool | str
     patience: int
     warm_start: bool
@@ -26,7 +26,7 @@ class LoopHyperparameters:
 class Hyperparameters(LoopHyperparameters):
     """Those of a classifier or a regressor."""
 
-    n_draws: int | str = "auto"
+    n_draws: int | str = "auto"  # how many posterior draws Gibbs sampling keeps
     optimizer: str = "adagrad"
     learning_rate: float | str = "auto"
     max_epochs: int = 100
@@ -75,4 +75,4 @@ class RankingHyperparameters(LoopHyperparameters):
     random_state: Any = None
     verbose: bool | int = False
 
-    hold_out, refit = "last", True
+    hold_out, refit = "last", True  # constants, and not keyword arguments

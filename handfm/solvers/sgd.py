@@ -14,7 +14,7 @@ from handfm.data.rows import Array
 from handfm.models.fm import Linear
 from handfm.reference.training import Rule, train_row
 from handfm.solvers import defaults, scoring
-from handfm.solvers.base import DivergenceError, Figures, Solver, Stages
+from handfm.solvers.base import DivergenceError, Metrics, Solver, Stages
 from handfm.solvers.progress import Progress
 from handfm.solvers.supervised import SupervisedSolver
 from handfm.solvers.weights import DROPOUT, ORDER, SHARED_INITIALIZATION, THREADS, Weights
@@ -41,6 +41,7 @@ class Sgd(SupervisedSolver):
         super().initialize(earlier)
         (rows, y, _), loss = next(iter(self.training_set)), self.loss
         with np.errstate(all="ignore"):
+            # Twice the squared loss is the squared error, which compares with the variances below.
             initial = 2 * float(np.mean(loss.excess(self.scores(rows[:256]), y[:256])))
         # That sample may miss an outlier, which the variance does not.
         usual = loss.dispersion(self.weights.scales), self.training_set.statistics.variance
@@ -65,7 +66,7 @@ class Sgd(SupervisedSolver):
             weights.paired[...] = False
         weights.params["V"][self.training_set.linear_only] = 0
 
-    def epoch(self, progress: Progress) -> Figures:
+    def epoch(self, progress: Progress) -> Metrics:
         """Visit every row once. Each row's loss is taken just before its step."""
         weights, hyperparameters = self.weights, self.hyperparameters
         if self.optimizer != weights.optimizer:
@@ -91,7 +92,7 @@ class Sgd(SupervisedSolver):
         mean_loss, features = summed_loss / summed_weight, self.training_set.statistics.features
         if mean_loss > self.loss_limit or not weights.are_finite(features):
             raise self.divergence()
-        return self.training_figures(mean_loss)
+        return self.training_metrics(mean_loss)
 
     def rule(self) -> Rule:
         """Return this epoch's learning rate and penalties."""
@@ -117,8 +118,8 @@ class Sgd(SupervisedSolver):
             threads = scoring.kernels("threads").ThreadAssignment(
                 rows, weights.counts, n_threads, rng
             )
-        how = weights.paired, weights.optimizer, rule, self.loss.name, longest, threads
-        trainer = scoring.kernels().Trainer(weights.model.name, weights.params, *how)
+        options = weights.paired, weights.optimizer, rule, self.loss.name, longest, threads
+        trainer = scoring.kernels().Trainer(weights.model.name, weights.params, *options)
 
         def kernel_steps(visits: Array, masks: Array | None) -> float:
             masks = None if masks is None else masks.astype(weights.counts.dtype)
@@ -132,7 +133,7 @@ class Sgd(SupervisedSolver):
         self, rule: Rule, chunk: Examples, visits: Array, masks: Array | None
     ) -> float:
         weights, summed_loss = self.weights, 0.0
-        maths = weights.model.reference, self.loss.value_and_derivative
+        model_and_loss = weights.model.reference, self.loss.value_and_derivative
         with np.errstate(all="ignore"):  # the caller looks for divergence
             for visit, i in enumerate(visits):
                 weights.steps += 1
@@ -140,7 +141,7 @@ class Sgd(SupervisedSolver):
                 y, weight = chunk.y[i : i + 1], chunk.weight[i]
                 dropout = {} if masks is None else {"mask": masks[visit]}
                 summed_loss += train_row(
-                    *maths, weights.params, rule, weights.steps, row, y, weight, **dropout
+                    *model_and_loss, weights.params, rule, weights.steps, row, y, weight, **dropout
                 )
         for name, theta in weights.params.items():  # the kernels store no subnormal number either
             where = chunk.rows[visits].indices if name in weights.model.per_feature else ...
@@ -178,10 +179,10 @@ class Sgd(SupervisedSolver):
             simpler.weights.reset_optimizer()
 
     def linear_baseline(self) -> Solver | None:
-        """A linear model has the strongest penalty on V, so it is tried if that penalty is "auto".
+        """Dropping V is the limit of penalizing it, so it is tried if V's penalty is "auto".
 
-        Dropping V from a trained model would not do. Its interactions have taken over part of
-        w's work, and they overfit long before the w of rare features has been learnt.
+        It must be trained anew, since a trained model's interactions have taken over part of w's
+        work, and they overfit long before the w of rare features has been learnt.
         """
         weights, given = self.weights, self.hyperparameters
         has_interactions = weights.paired[weights.counts > 0].any()
@@ -200,7 +201,7 @@ class Sgd(SupervisedSolver):
         if self.hyperparameters.learning_rate == "auto":
             self.rate_multiplier = defaults.DECAY
             yield "decay", self, 1
-            self.weights.epochs -= 1  # a warm start counts on from the best epoch
+            self.weights.epochs -= 1  # this extra epoch does not count towards a later warm start
         if self.hyperparameters.fit_intercept:
             self.calibrate_intercept()
 
@@ -209,7 +210,8 @@ class Sgd(SupervisedSolver):
         loss, scales = self.loss, self.weights.scales
         unit, h = scales.target, 1e-3 * scales.target  # h is a finite difference's step
         for _ in range(NEWTON_STEPS):
-            # One more row's curvature keeps w0 still when every prediction is already certain.
+            # If every prediction is certain, the curvature is nearly 0. Starting it at that of
+            # one typical row keeps the step small.
             gradient, curvature = 0.0, scales.weight * scales.noise**2 / loss.dispersion(scales)
             for rows, y, weight in self.training_set:
                 scores = self.scores(rows)

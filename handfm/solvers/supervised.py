@@ -15,11 +15,11 @@ from handfm.data.rows import Array, Rows
 from handfm.losses import HIGHER_IS_BETTER, Loss
 from handfm.models.base import Model
 from handfm.solvers import scoring
-from handfm.solvers.base import DivergenceError, Figures, Solver, Stages
+from handfm.solvers.base import DivergenceError, Metrics, Solver, Stages
 from handfm.solvers.hyperparameters import Hyperparameters
 from handfm.solvers.weights import STATE_ARRAYS, Weights, require_room
 
-ROWS_FOR_SCALES = 1000  # until `partial_fit` has had this many rows, each call revises the scales
+ROWS_FOR_SCALES = 1000  # `partial_fit` re-estimates the data's scales until it has this many rows
 
 
 @dataclass
@@ -33,9 +33,9 @@ class SupervisedSolver(Solver):
     loss: Loss
 
     description: ClassVar[str]  # completes the error "... does not apply to {description}"
-    refuses: ClassVar[tuple[str, ...]] = ("n_draws",)  # these must keep their defaults
+    refuses: ClassVar[tuple[str, ...]] = ("n_draws",)  # hyperparameters that it can't honour
     needs_all_rows: ClassVar[bool] = False  # if so, neither a stream nor `partial_fit` will do
-    samples: ClassVar[bool] = False  # whether it keeps draws. Then there is no best epoch
+    is_sampler: ClassVar[bool] = False  # if so, it keeps posterior draws, and has no best epoch
 
     @classmethod
     def check(cls, hyperparameters: Hyperparameters, model: Model, loss: Loss) -> None:
@@ -64,6 +64,9 @@ class SupervisedSolver(Solver):
         parts += [self.validation_set.statistics.digest] if self.validation_set else []
         return hashlib.sha256(str(parts).encode()).hexdigest()
 
+    def has_data_of(self, digest: str, weights: Weights) -> bool:
+        return digest == self.digest if digest else self._has_counted(weights)
+
     def initialize(self, earlier: Weights | None) -> None:
         model, shape = self.model, self.training_set.shape
         dtype, seed = self.hyperparameters.dtype, self.hyperparameters.random_state
@@ -77,30 +80,30 @@ class SupervisedSolver(Solver):
             if model.has_kernel:  # hyperparameters such as dropout may have changed
                 self.weights.model = model
         self.weights.seed = seed
-        self.initialize_params(self._count_rows(), earlier)
+        self.initialize_params(self._add_statistics(), earlier)
 
     def refit(self, all_rows: Dataset, best_epoch: int) -> Stages:
         solver = replace(self, training_set=all_rows, validation_set=None)
         solver.weights = self.weights
-        solver.weights.reset()
-        solver.initialize_params(solver._count_rows(), None)
-        yield from solver.pretraining()
-        yield "refit", solver, best_epoch
-        yield from solver.end_of_refit()
+        with self.weights.forgetting():
+            solver.initialize_params(solver._add_statistics(), None)
+            yield from solver.pretraining()
+            yield "refit", solver, best_epoch
+            yield from solver.end_of_refit()
 
     def end_of_refit(self) -> Stages:
         yield from ()
 
-    def validate(self) -> tuple[Figures, float]:
+    def validate(self) -> tuple[Metrics, float]:
         assert self.validation_set is not None
-        ((rows, y, weight),), loss = self.validation_set, self.loss
-        scores = self.validation_scores(rows)
-        if not (np.isfinite(scores).all() and math.isfinite(loss.mean(scores.max()))):
+        [(rows, y, weight)] = self.validation_set  # it is always one chunk
+        loss, scores = self.loss, self.validation_scores(rows)
+        if not (np.isfinite(scores).all() and math.isfinite(loss.inverse_link(scores.max()))):
             raise self.divergence()
         metric = self.hyperparameters.metric or loss.metrics[0]
         names = dict.fromkeys([loss.metrics[0], metric])
-        figures = {f"valid_{name}": loss.measure(name, scores, y, weight) for name in names}
-        return figures, figures[f"valid_{metric}"] * (-1 if metric in HIGHER_IS_BETTER else 1)
+        metrics = {f"valid_{name}": loss.measure(name, scores, y, weight) for name in names}
+        return metrics, metrics[f"valid_{metric}"] * (-1 if metric in HIGHER_IS_BETTER else 1)
 
     def scores(self, rows: Rows) -> Array:
         backend, n_jobs = self.hyperparameters.backend, self.hyperparameters.n_jobs
@@ -110,11 +113,11 @@ class SupervisedSolver(Solver):
         """Return the scores that the loss measures. The rows are the same in every call."""
         return self.scores(rows)
 
-    def training_figures(self, mean_loss: float) -> Figures:
+    def training_metrics(self, mean_loss: float) -> Metrics:
         """Express the mean training loss in the loss's standard metric."""
         return {f"train_{self.loss.metrics[0]}": self.loss.standard_metric(mean_loss)}
 
-    def _count_rows(self) -> Array:
+    def _add_statistics(self) -> Array:
         """Add the training set's statistics to the weights. Return the features that need a V."""
         weights, statistics = self.weights, self.training_set.statistics
         self.model.require_short_rows(statistics.longest)
@@ -124,7 +127,7 @@ class SupervisedSolver(Solver):
         weights.magnitudes[seen[is_new]] = statistics.magnitudes()[is_new]
         weights.paired[seen] = True
         weights.paired[statistics.linear_only] = False
-        if not self._are_counted(weights):  # another epoch on the same rows is not more data
+        if not self._has_counted(weights):  # another epoch on the same rows is not more data
             weights.counts[statistics.features] += statistics.counts
             if weights.scales.rows < ROWS_FOR_SCALES:
                 scales, dtype = statistics.scales(weights.scales), weights.counts.dtype.name
@@ -133,7 +136,7 @@ class SupervisedSolver(Solver):
         weights.digest = statistics.digest
         return seen[had_no_vector & weights.paired[seen]]
 
-    def _are_counted(self, weights: Weights) -> bool:
+    def _has_counted(self, weights: Weights) -> bool:
         """Return whether the training set is the one that these weights counted last."""
         statistics = self.training_set.statistics
         if weights.digest is not None:

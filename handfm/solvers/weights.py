@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, NamedTuple
 
@@ -95,13 +96,27 @@ class Weights(BaseWeights):
         weights.reset_optimizer()
         return weights
 
-    def reset(self) -> None:
-        """Forget all training, but keep the memory."""
-        for theta in self.params.values():
-            theta[...] = 0
-        self.paired[...], self.counts[...], self.magnitudes[...] = True, 0, 1
-        self.epochs, self.steps, self.scales, self.digest = 0, 0, Scales(), ""
-        self.reset_optimizer()
+    @contextmanager
+    def forgetting(self) -> Iterator[None]:
+        """Forget all training, so that the block can train again in the same memory.
+
+        If the block is interrupted, all but the parameters is restored. The caller restores those.
+        """
+        attributes = dict(vars(self))
+        statistics = {name: attributes[name].copy() for name in FEATURE_STATISTICS}
+        try:
+            for theta in self.params.values():
+                theta[...] = 0
+            self.paired[...], self.counts[...], self.magnitudes[...] = True, 0, 1
+            self.epochs, self.steps, self.scales, self.digest = 0, 0, Scales(), ""
+            self.reset_optimizer()
+            yield
+        except BaseException:
+            vars(self).update(attributes, steps=0)
+            for name, array in statistics.items():
+                attributes[name][...] = array
+            self.reset_optimizer()
+            raise
 
     def model_params(self, features: Any = ...) -> Arrays:
         """Return the parameters that give the model's score, for these features only.

@@ -68,9 +68,11 @@ def read_state(saved: Archive, own_model: Any) -> FittedState:
     if (run := header["run"]) is not None:
         error = np.inf if run["best_error"] is None else float(run["best_error"])
         numbers = int(run["first_epoch"]), bool(run["refit"]), str(run["digest"])
-        state.running = EarlyStopping(*numbers, int(run["best_epoch"]), error)
+        state.unfinished_fit = EarlyStopping(*numbers, int(run["best_epoch"]), error)
         for name, theta in state.weights.params.items() if run["best_epoch"] else ():
-            state.running.best_params[name] = saved.like(f"{_prefix(state)}best_{name}", theta)
+            state.unfinished_fit.best_params[name] = saved.like(
+                f"{_prefix(state)}best_{name}", theta
+            )
     return state
 
 
@@ -79,8 +81,8 @@ def _write(file: IO[bytes], header: Header, state: FittedState, training_state: 
     own_header, arrays = kind.write(state, training_state)
     header |= own_header | {"seed": state.weights.seed, "epochs": state.weights.epochs, "run": None}
     header |= {key: getattr(state, key) for key in ("history", "passes", "best_epoch")}
-    if training_state and state.running is not None:
-        header["run"] = run = dict(vars(state.running))
+    if training_state and state.unfinished_fit is not None:
+        header["run"] = run = dict(vars(state.unfinished_fit))
         arrays |= {
             f"{_prefix(state)}best_{n}": theta for n, theta in run.pop("best_params").items()
         }

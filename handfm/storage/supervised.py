@@ -51,8 +51,8 @@ def write(state: FittedState[Schema, Weights], training_state: bool) -> tuple[He
     elif training_state:
         for name, slots in weights.state.items():
             blocks |= {f"state{slot}_{name}": array for slot, array in enumerate(slots)}
-    elif state.running is not None:  # a model saved in a callback is the best epoch so far
-        blocks |= state.running.best_params
+    elif state.unfinished_fit is not None:  # a model saved in a callback is the best epoch so far
+        blocks |= state.unfinished_fit.best_params
     arrays = {prefix(model) + name: theta for name, theta in blocks.items()}
     arrays |= {name: getattr(weights, name) for name in FEATURE_STATISTICS}
     optional = {"classes": schema.classes, "column_fields": schema.column_fields}

@@ -125,3 +125,19 @@ def test_codes_in_different_chunks_are_separate_categories(sh, how):
     write_csv("t.csv", {"code": codes, "y": sales()[1]})
     sh(f"train t.csv --target y {QUICK} {how} -o m.npz")
     assert names(handfm.load("m.npz").encoder_, ["0123", "123"]) == ["0123", "123"]
+
+
+def test_ids_that_are_words_or_times_are_never_merged_or_missing():
+    users = ["True", "true", "1", "1.00", "Nan", "2024-01-01", "2024-01-01 00:00"]
+    model = FMRecommender(max_epochs=1).fit({"user": users, "item": range(len(users))})
+    assert sorted(model.users_) == sorted(users)
+    for item, user in enumerate(users):
+        assert item not in model.recommend(user, len(users))["item"]
+
+
+def test_minus_one_is_the_negative_class_unless_zero_is_there_too():
+    X, y = np.eye(6), np.arange(6) % 2
+    model = FMClassifier(**SEEDED).fit(X, y)
+    assert model.score(X, 2 * y - 1) == model.score(X, y)
+    with pytest.raises(ValueError, match="-1 is neither of the classes"):
+        model.partial_fit(X, np.arange(6) % 3 - 1)

@@ -100,6 +100,12 @@ def test_a_model_pickled_in_mid_run_finishes_it():
     assert passes[:2] == then["history"] and len(passes) == 4
 
 
+def test_a_checkpoint_without_a_digest_still_notices_other_rows():
+    then, model = recorded(FIRST, "estimators")["fm_mid_run"], unpickled(FIRST, "fm_mid_run")
+    with pytest.warns(UserWarning, match="other rows"):
+        model.set_params(warm_start=True).fit(then["X"], then["y"])
+
+
 @each_release
 def test_an_unfitted_pickle_trains_as_a_new_estimator_does(release):
     then = recorded(SECOND, "estimators")["every_kind"]
@@ -180,6 +186,7 @@ def test_ids_that_look_alike_or_missing_are_still_a_recommenders_own():
     for user in set(then["user"]):
         items = [i for u, i in zip(then["user"], then["item"], strict=True) if u == user]
         assert model.recommend(user, 5, exclude_seen=False)["item"].tolist() == items
+    assert model.evaluate({"user": ["NA"], "item": ["NA"]})["users"] == 1
     for item in set(then["item"]):
         assert model.recommend("a", among=[item], exclude_seen=False)["item"].tolist() == [item]
 

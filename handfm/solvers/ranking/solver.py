@@ -16,7 +16,7 @@ from handfm.data.layout import aligned_copy, aligned_zeros
 from handfm.data.log import ENOUGH_USERS, MOST_USERS, Interactions, Log, query_rows
 from handfm.data.messages import setting
 from handfm.data.rows import Array
-from handfm.solvers.base import DivergenceError, Figures, Solver, Stages
+from handfm.solvers.base import DivergenceError, Metrics, Solver, Stages
 from handfm.solvers.hyperparameters import RankingHyperparameters
 from handfm.solvers.progress import Progress
 from handfm.solvers.ranking import backends
@@ -75,7 +75,7 @@ class Ranking(Solver):
         weights.moving = {"w": w, "V": V, "G": np.full((len(w), 2), ACCUMULATOR, np.float32)}
         weights.epochs = 0
 
-    def epoch(self, progress: Progress) -> Figures:
+    def epoch(self, progress: Progress) -> Metrics:
         weights, t, summed_loss = self.weights, self.weights.epochs + 1, 0.0
         rate, l2 = float(self.hyperparameters.learning_rate), float(self.hyperparameters.l2_factors)
         # As in dropout, a part that is multiplied by a half in use is in half of the training rows.
@@ -96,7 +96,7 @@ class Ranking(Solver):
             weights.average(1 / (t - self.refit_epochs // 2))
         return {"train_loss": summed_loss / self.n_rows}
 
-    def validate(self) -> tuple[Figures, float]:
+    def validate(self) -> tuple[Metrics, float]:
         weights, counts = self.weights, self._batches.counts
         vectors = weights.item_vectors(self.training_set.items[: len(counts)], counts)
         top = backends.top(self.hyperparameters.backend)
