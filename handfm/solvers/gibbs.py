@@ -1,7 +1,5 @@
 """Gibbs sampling: each parameter in turn is drawn, and so are the priors and the noise."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property, reduce
 from typing import Any
@@ -16,6 +14,7 @@ from handfm.losses import Loss
 from handfm.models.base import Model
 from handfm.reference import gibbs
 from handfm.reference.coordinates import Prior
+from handfm.reference.fm import INIT_STD
 from handfm.solvers import draws
 from handfm.solvers.base import DivergenceError, Metrics
 from handfm.solvers.hyperparameters import Hyperparameters
@@ -79,8 +78,11 @@ class Gibbs(SupervisedSolver):
         weights.params["V"][self.training_set.linear_only] = 0
         self._require_room(0)
         shape = len(weights.counts), weights.n_fields, self.model.n_factors
-        initial = self.model.reference.start(weights.rng(INITIALIZATION), *shape)["V"]
-        weights.params["V"][new_features] = self.priors.scale_factors(initial)[new_features]
+        rng = weights.rng(INITIALIZATION)
+        V = self.model.reference.start(rng, *shape)["V"] / INIT_STD
+        # From w = 0, the first prior would be so narrow that the chain would be slow to leave it.
+        for name, theta in {"V": V, "w": rng.standard_normal(len(V))}.items():
+            weights.params[name][new_features] = self.priors.scaled(name, theta)[new_features]
         weights.draws = (self._draw(0, weights.scales.target),)
 
     def epoch(self, progress: Progress) -> Metrics:

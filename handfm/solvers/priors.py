@@ -8,7 +8,6 @@ import numpy as np
 from handfm.data.rows import Array, Rows
 from handfm.reference import gibbs
 from handfm.reference.coordinates import Prior
-from handfm.reference.fm import INIT_STD
 from handfm.solvers.weights import Weights
 
 # A priori, w and the interactions explain these shares of the target's variance.
@@ -50,12 +49,12 @@ class ColumnPriors:
             if has_pairs and seen[paired].any():
                 self._add("V", paired, seen, True if cooccurs is None else cooccurs[column])
 
-    def scale_factors(self, V: Array) -> Array:
-        """Scale the reference's initial V to the size that the prior expects, which may be 0."""
-        scaled = np.zeros(V.shape)
-        for group in self._groups["V"]:
-            scaled[group.members] = V[group.members] / INIT_STD * group.units
-        return scaled
+    def scaled(self, name: str, standardized: Array) -> Array:
+        """Scale a block of variance 1 to the size that its prior expects, which may be 0."""
+        theta = np.zeros(standardized.shape)
+        for group in self._groups[name]:
+            theta[group.members] = standardized[group.members] * group.units
+        return theta
 
     def draw(self, rng: np.random.Generator, name: str, theta: Array, into: Prior) -> None:
         """Draw each column's prior, and give it to the column's features."""

@@ -11,6 +11,7 @@ from toys import arrays, as_rows, assert_same, matrix, scores, table, textbook
 import handfm
 from handfm import FFMClassifier, FFMRegressor, FMClassifier, FMRegressor, metrics, plots
 from handfm.solvers import sweeps
+from handfm.solvers.priors import ColumnPriors
 
 each_kind = pytest.mark.parametrize(
     "kind", [FMClassifier, FMRegressor, FFMClassifier, FFMRegressor]
@@ -239,9 +240,10 @@ def test_an_empty_column_one_level_and_empty_rows_are_harmless(kind, solver):
 @each_solver
 def test_one_row_a_constant_target_and_no_linear_term(solver):
     X, y = three_columns(FMRegressor)
-    for n in (1, 50):
-        model = sampler(solver=solver).fit(sparse.csr_matrix(X[:n]), np.full(n, 7.0))
-        np.testing.assert_allclose(model.predict(X), 7, atol=0.1)
+    for n, tolerance in ((1, 0.05), (50, 0.01)):  # one row leaves a posterior with long tails
+        data = sparse.csr_matrix(X[:n]), np.full(n, 7.0)
+        models = (sampler(solver=solver, random_state=seed).fit(*data) for seed in range(21))
+        assert np.median([np.abs(model.predict(X) - 7).max() for model in models]) < tolerance
     model = sampler(solver=solver, fit_intercept=False, fit_linear=False).fit(X, y)
     assert model.intercept_ == 0 and not model.coef_.any() and model.factors_.any()
 
@@ -310,3 +312,19 @@ def test_the_command_line_samples_and_measures_the_mean_probability(tmp_path, mo
     assert handfm.load("model.npz").factors_.shape[1] == 12
     assert "Leave out --stream" in shell.refusal(train, "--stream")
     assert "error: --learning-rate" in shell.refusal(train, "--learning-rate", 0.1)
+
+
+@two_kinds
+def test_a_chain_begins_with_every_block_at_the_scale_of_its_prior(kind, monkeypatch):
+    """From a block of zeros, the first prior is so narrow that the chain is slow to leave it."""
+    draw, spreads = ColumnPriors.draw, {}
+
+    def recording(priors, rng, name, theta, into):
+        units = priors.scaled(name, np.ones(theta.shape))
+        spreads.setdefault(name, np.std(theta[units > 0] / units[units > 0]))
+        draw(priors, rng, name, theta, into)
+
+    monkeypatch.setattr(ColumnPriors, "draw", recording)
+    columns, y = ratings()
+    sampler(kind, max_epochs=1).fit(columns, y > 3 if kind is FMClassifier else y)
+    assert spreads == pytest.approx({"w": 1, "V": 1}, abs=0.2)
