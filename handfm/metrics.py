@@ -10,12 +10,12 @@ relevant item among the first n. The result is a mean over the users who have a 
 
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from handfm.data.configurable import checked_count
 from handfm.data.rows import Array
 
 __all__ = [
@@ -131,8 +131,7 @@ def coverage(recommended: Sequence[Iterable[Any]], n_items: int) -> float:
 
 def _hits(relevant: Sequence[Any], recommended: Sequence[Any], n: int) -> tuple[Array, Array]:
     """Return whether each rank of each list is a hit, and each user's number of relevant items."""
-    if not isinstance(n, Integral) or n < 1:
-        raise ValueError(f"n must be a whole number from 1, got {n!r}.")
+    n = checked_count(n, 1)
     if len(relevant) != len(recommended):
         raise ValueError(
             f"relevant has {len(relevant)} users but recommended has {len(recommended)}. Give "

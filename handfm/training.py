@@ -11,8 +11,6 @@ The loop does not know which model, loss or solver it has. It uses only `solvers
 By default they are the estimator's own model, the log loss or squared error, and `solvers/sgd.py`.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -83,9 +81,7 @@ def will_refit(
     """Return whether a fit that has a validation set ends by training on that set too."""
     if previous is not None and previous.unfinished_fit is not None:
         return previous.unfinished_fit.refit
-    if (
-        hyperparameters.refit == "auto"
-    ):  # with warm_start, later fits need unseen rows to validate on
+    if hyperparameters.refit == "auto":  # with warm_start, later fits need a validation set too
         return not has_eval_set and not hyperparameters.warm_start
     if hyperparameters.refit and previous is not None:
         raise ValueError(

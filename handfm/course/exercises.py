@@ -1,7 +1,5 @@
 """Checks a lesson's exercises on random inputs. A wrong answer gets a hint, not the solution."""
 
-from __future__ import annotations
-
 import functools
 import sys
 import textwrap

@@ -1,7 +1,5 @@
 """A lesson in a terminal: its prose is printed as its code runs, with the formulas as text."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import re

@@ -88,3 +88,8 @@ def require_valid(given: Mapping[str, Any], checks: Mapping[str, Check]) -> None
         if name in given and not is_right(value := given[name]):
             wanted = either(wanted, wanted.removesuffix(" or None"))
             raise ValueError(f"{setting(name)} must be {wanted}, got {value!r}.")
+
+
+def checked_count(n: Any, least: int, name: str = "n") -> int:
+    require_valid({name: n}, {name: whole(least)})
+    return int(n)

@@ -1,7 +1,5 @@
 """From the entries of rows back to the user's columns, and to the values that each column takes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cached_property

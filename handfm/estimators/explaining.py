@@ -1,22 +1,21 @@
 """`Explanation`: each row's score, split into the terms of the model's formula, or by column."""
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from handfm.data.configurable import checked_count, is_whole
 from handfm.data.limits import require_memory
 from handfm.data.rows import Array, Rows
 from handfm.encoding.schema import Schema
 from handfm.encoding.values import printable
 from handfm.estimators.columns import Columns, Levels, Table, by_level, with_fields
 from handfm.reference import Batch, pad
+from handfm.solvers.scoring import require_finite
 from handfm.solvers.weights import Weights
 from handfm.training import FittedState
 
@@ -106,7 +105,7 @@ class Explanation:
         names = list(map(self._columns.feature_name, self._features[batch.j[0]].tolist()))
         with np.errstate(all="ignore"):
             linear = self._params["w"][batch.j] * batch.x  # (1, n)
-        _require_finite(linear, [row])
+        _require_finite_sums(linear, [row])
         a, b, terms, alpha, is_pair = self._pairs(batch, [row])
         real = is_pair[0]
         attention = [None] * real.sum() if alpha is None else alpha[0, real].tolist()
@@ -221,11 +220,11 @@ class Explanation:
         with np.errstate(all="ignore"):
             linear = self._params["w"][batch.j] * batch.x
             shares = linear + self._model.interaction_sums(self._params, batch, share)
-            _require_finite(shares**2 * shares.shape[1], numbers)  # spreads need the squares
+            _require_finite_sums(shares**2 * shares.shape[1], numbers)  # spreads need the squares
         return shares
 
     def _checked(self, row: int) -> Array:
-        if not isinstance(row, Integral) or isinstance(row, bool):
+        if not is_whole(row):
             raise TypeError(f"Choose one row by its number, got {row!r}.")
         if not -len(self) <= row < len(self):
             raise IndexError(f"There is no row {row} among {len(self):,}, numbered from 0.")
@@ -276,7 +275,7 @@ class Explanation:
         is_pair = batch.paired[:, a] & batch.paired[:, b]
         with np.errstate(all="ignore"):
             terms, alpha = self._model.interaction_terms(self._params, batch, a, b)
-        _require_finite(terms, numbers)
+        _require_finite_sums(terms, numbers)
         # A linear_only feature's vector is 0, unless it was set by hand. Then FM and FFM use it.
         return a, b, terms, alpha, is_pair | (terms != 0)
 
@@ -312,18 +311,6 @@ def largest_terms(why: Explanation, row: int, n: int, by_column: bool) -> list[T
     return [Term(["bias"], float(why._params["w0"])), *terms]
 
 
-def checked_count(n: Any, least: int) -> int:
-    """How many things to show."""
-    if not isinstance(n, Integral) or int(n) < least:
-        raise ValueError(f"The number to show must be a whole number from {least}, got {n!r}.")
-    return int(n)
-
-
-def _require_finite(terms: Array, numbers: Any) -> None:
+def _require_finite_sums(terms: Array, numbers: Any) -> None:
     with np.errstate(over="ignore"):
-        finite = np.isfinite(2 * np.abs(terms).sum(axis=1))  # 2: linear and pairs will be added
-    if not finite.all():
-        raise ValueError(
-            f"The score of row {numbers[finite.argmin()]} overflows. Its values are far larger "
-            "than those in training: scale them in the same way."
-        )
+        require_finite(2 * np.abs(terms).sum(axis=1), numbers)  # 2: for both kinds of term

@@ -1,7 +1,5 @@
 """From the arguments of `fit` to a schema and the datasets that the training loop takes."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack

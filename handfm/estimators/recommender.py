@@ -154,10 +154,8 @@ class FMRecommender(Base, RankingHyperparameters):
         """
         state = self._ready()
         queries, items = recommending.queries(state, users, history), state.schema.items
-        allowed, seen = (
-            recommending.eligible(items, among, exclude),
-            queries.seen if exclude_seen else None,
-        )
+        allowed = recommending.eligible(items, among, exclude)
+        seen = queries.seen if exclude_seen else None
         vectors = recommending.item_vectors(state)
         lists = recommending.best(queries.vectors, vectors, seen, allowed, n, self.backend)
         return recommending.as_table(("user", "item"), queries.ids, items.ids, lists)
@@ -166,10 +164,8 @@ class FMRecommender(Base, RankingHyperparameters):
         """The n nearest to each item, as a table of item, rank, similar and score, a cosine."""
         state = self._ready()
         known, v = state.schema.items, recommending.item_vectors(state)[:, :-2]
-        places, allowed = (
-            recommending.required_items(known, items),
-            recommending.eligible(known, among),
-        )
+        places = recommending.required_items(known, items)
+        allowed = recommending.eligible(known, among)
         # Adding one vector to every item changes no list, so directions are taken from the mean.
         v = v - v[: state.schema.n_logged].mean(axis=0)
         v /= np.sqrt(np.maximum(np.einsum("ck,ck->c", v, v), 1e-20))[:, None]

@@ -1,13 +1,11 @@
 """From ids to ranked lists: the queries, the eligible items, and the lists' metrics."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from handfm import metrics
-from handfm.data.configurable import require_valid, whole
+from handfm.data.configurable import checked_count
 from handfm.data.limits import require_memory
 from handfm.data.log import Log, make_log
 from handfm.data.messages import setting, warn
@@ -143,8 +141,7 @@ def best(
     queries: Array, vectors: Array, seen: Log | None, allowed: Array, n: int, backend: str
 ) -> tuple[Array, Array]:
     """Filter, then cut: each query's best items, padded with -1, and their scores."""
-    require_valid({"n": n}, {"n": whole(1)})
-    n = min(int(n), int(allowed.sum()))
+    n = min(checked_count(n, 1), int(allowed.sum()))
     purpose = f"Listing {n:,} items for each of {len(queries):,} users"
     require_memory(64 * n * len(queries), purpose, "Ask for fewer at a time.")
     if seen is None:

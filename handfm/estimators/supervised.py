@@ -30,6 +30,7 @@ from handfm.solvers.als import Als
 from handfm.solvers.gibbs import Gibbs
 from handfm.solvers.hyperparameters import Hyperparameters
 from handfm.solvers.progress import report
+from handfm.solvers.scoring import require_finite
 from handfm.solvers.sgd import Sgd
 from handfm.solvers.supervised import SupervisedSolver
 from handfm.solvers.weights import Weights
@@ -312,20 +313,10 @@ class Estimator(Base, Hyperparameters):
 
 def _back_up(previous: FittedState, data: Dataset, files: ExitStack, undo: ExitStack) -> None:
     """Training continues in place, so save all that it can change, in case it fails."""
-    weights, running = previous.weights, previous.unfinished_fit
+    weights, unfinished = previous.weights, previous.unfinished_fit
     features = np.union1d(data.statistics.seen, data.linear_only)
-    if running is not None:  # the checkpoint's refit changes every feature
+    if unfinished is not None:  # the checkpoint's refit changes every feature
         features = np.arange(len(weights.counts))
     file = files.enter_context(tempfile.SpooledTemporaryFile(BACKUP_IN_MEMORY))  # noqa: SIM115
-    best = running.best_params if running else {}
+    best = unfinished.best_params if unfinished else {}
     undo.callback(weights.back_up(features[features < len(weights.counts)], best, file))
-
-
-def require_finite(scores: Array) -> Array:
-    finite = np.isfinite(scores)
-    if np.count_nonzero(finite) < len(scores):
-        raise ValueError(
-            f"The score of row {finite.argmin()} overflows. Its values are far larger than "
-            "those in training: scale them in the same way."
-        )
-    return scores

@@ -11,9 +11,10 @@ from handfm.data.rows import Array
 from handfm.encoding import targets
 from handfm.encoding.targets import LabelCounts
 from handfm.encoding.values import compact
-from handfm.estimators.supervised import Estimator, require_finite
+from handfm.estimators.supervised import Estimator
 from handfm.losses import LOSSES, Loss
 from handfm.solvers import draws
+from handfm.solvers.scoring import require_finite
 
 SomeClassifier = TypeVar("SomeClassifier", bound="Classification")
 SomeRegressor = TypeVar("SomeRegressor", bound="Regression")

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from handfm.data.configurable import checked_count
 from handfm.data.rows import Array
 from handfm.estimators.columns import Levels, Table
-from handfm.estimators.explaining import Explanation, checked_count
+from handfm.estimators.explaining import Explanation
 from handfm.plots._drawing import (
     GREY,
     NEGATIVE,

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from handfm.data.configurable import checked_count
 from handfm.data.rows import Array
 from handfm.encoding.values import printable
-from handfm.estimators.explaining import checked_count
 from handfm.estimators.supervised import Estimator
 from handfm.plots._drawing import (
     add_legend,
@@ -48,7 +48,7 @@ def embedding_map(
     """
     if not isinstance(model, Estimator):
         raise TypeError(f"Expected a fitted handfm model, got {type(model).__name__}.")
-    chosen, n_labels = _trained(model, features), checked_count(n_labels, 0)
+    chosen, n_labels = _trained(model, features), checked_count(n_labels, 0, "n_labels")
     vectors = model.factors_[chosen]
     if partner is not None:
         vectors = vectors[:, _partner_field(model, partner)]

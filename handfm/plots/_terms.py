@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from handfm.estimators.explaining import Explanation, checked_count, largest_terms
+from handfm.data.configurable import checked_count
+from handfm.estimators.explaining import Explanation, largest_terms
 from handfm.plots._drawing import (
     GREY,
     LINE_LENGTH,

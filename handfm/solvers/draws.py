@@ -1,7 +1,5 @@
 """The posterior draws of a sampled model: which ones are kept, and what they predict."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """Scoring rows on either backend, and cutting work into pieces."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -48,6 +46,17 @@ def scores(weights: Weights, rows: Rows, backend: str, n_jobs: int = 1) -> Array
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(score, parts))
     return result
+
+
+def require_finite(scores: Array, row_numbers: Any = None) -> Array:
+    finite = np.isfinite(scores)
+    if np.count_nonzero(finite) < len(scores):
+        row = finite.argmin() if row_numbers is None else row_numbers[finite.argmin()]
+        raise ValueError(
+            f"The score of row {row} overflows. Its values are far larger than those in training: "
+            "scale them in the same way."
+        )
+    return scores
 
 
 def batch_of(weights: Weights, rows: Rows) -> reference.Batch:

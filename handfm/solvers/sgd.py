@@ -1,7 +1,5 @@
 """Stochastic gradient descent: one step for each row, for every model, loss and backend."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

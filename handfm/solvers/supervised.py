@@ -1,7 +1,5 @@
 """What SGD, ALS and Gibbs sampling share: a model, a loss, and labelled rows."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from abc import abstractmethod

@@ -80,9 +80,8 @@ class Sweeps:
         """
         old, dtype = float(self.params["w0"]), self.params["V"].dtype
         e, precision = e.astype(dtype), precision.astype(dtype, copy=False)
-        if (
-            w0 is not None
-        ):  # the score's derivative by w0 is 1, so the rows act as one, with their mean residual
+        if w0 is not None:
+            # The score's derivative by w0 is 1, so the rows act as one, with their mean residual.
             total, pull = float(precision.sum()), float(precision @ e)
             mean, variance = coordinates.conditional(old, 1.0, np.array(pull / total), total, w0)
             self.params["w0"][...] = coordinates.move(old, mean, variance, w0_noise, rho)
