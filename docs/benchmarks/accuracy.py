@@ -43,18 +43,18 @@ FRAPPE_256 = {
 
 
 def make(model: str, task: str, columns=(), **settings):
-    """An estimator. "Linear" keeps all `columns` linear; "AFM, even" holds attention uniform."""
+    """An estimator. "Linear" keeps all `columns` linear; "AFM, uniform" holds attention uniform."""
     if model == "Linear":
         return make("FM", task, linear_only=columns, **settings)
     kind = getattr(handfm, model.split(",")[0] + task)
 
-    class Even(kind):
+    class Uniform(kind):
         def fit(self, *args, **keywords):
             # With h at 0 and frozen every logit is 0. No setting does this, so reach inside.
             with mock.patch.dict(ATTENTION_UNITS, h=0.0):
                 return super().fit(*args, **keywords)
 
-    return (Even if model == "AFM, even" else kind)(**settings)
+    return (Uniform if model == "AFM, uniform" else kind)(**settings)
 
 
 def mean_and_range(values: list[float]) -> str:
@@ -222,7 +222,7 @@ def frappe(folder: Path) -> None:
         scores = ([measure(y, p) for p in chances] for measure in (metrics.auc, metrics.log_loss))
         return [model, *map(mean_and_range, scores), spread([f.best_epoch_ for f in fits], ".0f")]
 
-    models = ("Linear", *MODELS, "AFM, even")
+    models = ("Linear", *MODELS, "AFM, uniform")
     print_table(("Frappe, k=10", "AUC", "Log loss", "Epochs"), map(line, models))
 
 
@@ -235,7 +235,7 @@ def frappe256(folder: Path) -> None:
         fit = make(model, "Regressor", random_state=0, **settings).fit(*train, eval_set=valid)
         return [model, f"{metrics.rmse(y, np.clip(fit.predict(X), -1, 1)):.4f}", fit.best_epoch_]
 
-    print_table(("Frappe, k=256", "RMSE", "Epochs"), map(line, ("FM", "AFM", "AFM, even")))
+    print_table(("Frappe, k=256", "RMSE", "Epochs"), map(line, ("FM", "AFM", "AFM, uniform")))
 
 
 def _movielens(folder: Path, part: str) -> tuple[pd.DataFrame, np.ndarray]:

@@ -157,7 +157,7 @@ def _growth(rows: list[float], costs: list[float], form: str, unit: str) -> str:
     """The costs, and the last over the middle one, once the cost of no rows is taken away."""
     start = costs[0] - rows[0] * (costs[1] - costs[0]) / (rows[1] - rows[0])
     listed = " / ".join(f"{cost:{form}}" for cost in costs)
-    return f"{listed} {unit}: {(costs[2] - start) / (costs[1] - start):.1f}× past the start"
+    return f"{listed} {unit}: {(costs[2] - start) / (costs[1] - start):.1f}× without start-up"
 
 
 PARTS = (parsing, best_loss, threads, encoding, one_row, starting, scaling)

@@ -159,7 +159,7 @@ def protocols(folder: Path) -> dict[str, Callable[[], tuple[Split, Split]]]:
         "MovieLens 100K, no times": partial(films, False),
         "New films": new_films,
         "Groceries": lambda: by_time(*logs.groceries(), "2017-11-01", "2017-09-01"),
-        "Made-up shop": lambda: by_time(logs.shop(seed=1), None, 670, 610),
+        "Synthetic shop": lambda: by_time(logs.shop(seed=1), None, 670, 610),
         "MovieLens 1M, no times": million,
     }
 

@@ -7,7 +7,6 @@ The tables are cut from the training rows of the accuracy page's tables, and two
 
 import argparse
 import re
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -85,9 +84,9 @@ def tables(folder: Path) -> Iterator[tuple[str, Any, np.ndarray, int, int]]:
             )
     yield "MovieLens", *accuracy._movielens(folder, "u1.base"), 64_000, 2
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(4000, 300))
+    X = rng.normal(size=(4000, 250))
     y = X[:, :30].sum(axis=1) / 3 + X[:, 0] * X[:, 1] + rng.normal(size=len(X))
-    yield "A matrix of 300 columns", X, y, 3000, 3
+    yield "A matrix of 250 columns", X, y, 3000, 3
     fields = np.tile(np.repeat(np.arange(6), 5), 20_000)
     features = 400 * fields + rng.integers(400, size=len(fields))
     rows = Rows(np.arange(20_001) * 30, features, rng.random(len(fields)), fields)
@@ -95,9 +94,9 @@ def tables(folder: Path) -> Iterator[tuple[str, Any, np.ndarray, int, int]]:
     yield "Six fields of five values", rows, y, 10_000, 3
 
 
-def losses(all_tables: list, how: object) -> tuple[pd.Series, float]:
-    """The validation loss of FM and FFM on each table with each seed, and the time taken."""
-    settings, found, start = how if isinstance(how, dict) else {}, {}, time.process_time()
+def losses(all_tables: list, how: object) -> tuple[pd.Series, int]:
+    """The validation loss of FM and FFM on each table with each seed, and all their passes."""
+    settings, found, n_passes = how if isinstance(how, dict) else {}, {}, 0
     with nullcontext() if isinstance(how, dict) else how:
         for name, table, y, n_train, n_seeds in all_tables:
             is_binary = y.dtype == bool
@@ -106,13 +105,13 @@ def losses(all_tables: list, how: object) -> tuple[pd.Series, float]:
                     task = "Classifier" if is_binary else "Regressor"
                     fit = accuracy.make(model, task, random_state=seed, **settings)
                     fit.encoder = fit.encoder if isinstance(X, pd.DataFrame) else None
-                    fit.fit(X, y_train)
+                    n_passes += len(fit.fit(X, y_train).passes_)
                     found[name, seed, model] = (
                         metrics.log_loss(y_valid, fit.predict_proba(X_valid))
                         if is_binary
                         else metrics.rmse(y_valid, fit.predict(X_valid))
                     )
-    return pd.Series(found), time.process_time() - start
+    return pd.Series(found), n_passes
 
 
 if __name__ == "__main__":
@@ -120,17 +119,16 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     warnings.simplefilter("ignore")
     all_tables = list(tables(parser.parse_args().folder))
-    losses(all_tables[1:2], {})  # compiles the kernels
-    usual, usual_time = losses(all_tables, {})
+    usual, usual_passes = losses(all_tables, {})
 
     def line(rule: str) -> list[str]:
-        found, seconds = losses(all_tables, WITHOUT[rule])
+        found, n_passes = losses(all_tables, WITHOUT[rule])
         by_seed = (100 * (found / usual - 1)).groupby(level=[0, 1]).mean().groupby(level=0)
         change, error = by_seed.mean(), by_seed.sem()
         worst = (change - 2 * error).idxmax()
         largest = f"{change[worst]:+.2f}% ± {error[worst]:.2f} on {worst}"
         largest = largest if change[worst] > 2 * error[worst] + 0.01 else "None beyond the noise"
-        return [rule, f"{change.mean():+.2f}%", largest, f"{seconds / usual_time:.1f}×"]
+        return [rule, f"{change.mean():+.2f}%", largest, f"{n_passes / usual_passes:.2f}×"]
 
-    header = ("Without", f"Mean of {len(all_tables)} tables", "The clearest loss", "Time")
+    header = ("Without", f"Mean of {len(all_tables)} tables", "The clearest loss", "Passes")
     print_table(header, map(line, WITHOUT))

@@ -1,4 +1,4 @@
-"""The benchmark's data: five shapes of sparse rows, with labels from a planted FM."""
+"""The benchmark's data: five shapes of sparse rows, with labels from a ground-truth FM."""
 
 from collections.abc import Callable
 
