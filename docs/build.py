@@ -2,8 +2,8 @@
 
 Needs the `docs` extra. The site also needs npm, once, to fetch KaTeX's fonts.
 
-`--check` runs no lesson. It holds each page to its script and to the source that it shows, and
-leaves the running to tests/test_course.py.
+`--check` runs no lesson. It compares each page with its script and the source that it shows, and
+leaves the running to tests/course/test_lessons.py.
 """
 
 import argparse

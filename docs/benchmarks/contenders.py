@@ -25,7 +25,7 @@ class Case(NamedTuple):
 
 
 # (folder, data name, case, threads) -> seconds for the case's work, and peak megabytes.
-# For an epoch, each also leaves its held-out probabilities in the file "predictions".
+# For an epoch, each also leaves its test probabilities in the file "predictions".
 Contender = Callable[[Path, str, Case, int], tuple[float, float]]
 
 
@@ -72,7 +72,7 @@ def peers_for(model: str) -> dict[str, Contender]:
 def measure(
     contender: Contender, folder: Path, name: str, case: Case, threads: int = 1
 ) -> dict[str, float]:
-    """Seconds, megabytes and, for an epoch, the held-out log loss."""
+    """Seconds, megabytes and, for an epoch, the test log loss."""
     (folder / "predictions").unlink(missing_ok=True)
     seconds, megabytes = contender(folder, name, case, threads)
     (folder / "model").unlink(missing_ok=True)  # or writing it out would slow the next contender

@@ -14,7 +14,7 @@ from statistics import median
 import numpy as np
 from measuring import timed
 
-HELD_OUT = 30_000
+TEST_ROWS = 30_000
 
 
 def generate(name: str, shape: str, n_rows: int, as_libsvm: bool = False) -> dict[str, float]:
@@ -23,8 +23,8 @@ def generate(name: str, shape: str, n_rows: int, as_libsvm: bool = False) -> dic
 
     import handfm
 
-    rows, y = shapes.make(shape, n_rows + HELD_OUT)
-    n_rows = len(y) - HELD_OUT
+    rows, y = shapes.make(shape, n_rows + TEST_ROWS)
+    n_rows = len(y) - TEST_ROWS
     for part, chosen in (("train", slice(n_rows)), ("test", slice(n_rows, None))):
         handfm.write_libffm(f"{name}.{part}", rows[chosen], y[chosen])
         Path(f"{name}.{part}.pickle").write_bytes(pickle.dumps((rows[chosen], y[chosen])))
@@ -50,7 +50,7 @@ def _estimator(model: str, **settings):
 
 
 def ours(name: str, model: str, k: int, epochs: int, threads: int) -> dict[str, float]:
-    """The whole public `fit`, start and checks included, once the kernels are loaded."""
+    """The whole public `fit`, initialization and checks included, once the kernels are loaded."""
     import handfm
 
     (X, y), (X_test, _) = (handfm.read_libffm(f"{name}.{part}") for part in ("train", "test"))
@@ -82,7 +82,7 @@ def xlearn(
     if validate:
         trainer.setValidate(f"{name}.test")
     settings = {"task": "binary", "opt": "adagrad", "k": k, "epoch": epochs, "nthread": threads}
-    if model == "fm":  # with normalisation, its FM all but ignores the pairs
+    if model == "fm":  # with normalisation, its FM all but ignores the interactions
         trainer.disableNorm()
         settings["lr"] = 0.05
     trainer.fit(settings, "model")

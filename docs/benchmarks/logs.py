@@ -44,7 +44,7 @@ def from_time(log: pd.DataFrame, time: Any, items: Any = None) -> Split:
 
 
 def new_items(log: pd.DataFrame, items: pd.DataFrame, remainder: int = 0) -> Split:
-    """Every tenth item is held out whole, and only those are ranked."""
+    """Every tenth item is in the test set, and only those are ranked."""
     new = items.item[items.item % 10 == remainder]
     train, test = log[~log.item.isin(new)], log[log.item.isin(new)]
     return Split(train, test[test.user.isin(train.user)], items, new.to_numpy())

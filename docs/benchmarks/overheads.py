@@ -125,7 +125,7 @@ def one_row(bench: Any) -> Lines:
 def starting(bench: Any) -> Lines:
     command = [sys.executable, "-c", "import handfm"]
     times = [run(command, bench.folder).seconds for _ in range(5)]
-    yield "`import handfm`, with Python's own start", spread(times, ".2f", " s")
+    yield "`import handfm`, with Python's own start-up", spread(times, ".2f", " s")
     firsts = []
     for model in MODELS:
         with tempfile.TemporaryDirectory() as cache:

@@ -175,7 +175,7 @@ def accuracy(folder: Path, only: list[str] | None) -> Iterator[list[str]]:
         print(name, ours, chosen, file=sys.stderr, flush=True)
         row = [name, f"{statistics.mean(ours):.3f} ({min(ours):.3f}–{max(ours):.3f})"]
         data = Matrices(valid_split), Matrices(split)
-        if split.among is not None:  # only LightFM can score an item that nobody took
+        if split.among is not None:  # only LightFM can score a cold-start item
             grid = [(factors, True, (3, 10, 30)) for factors in (10, 64)]
             row += ["", "", tuned(lightfm, grid, *data)]
         else:
@@ -188,7 +188,7 @@ def accuracy(folder: Path, only: list[str] | None) -> Iterator[list[str]]:
         yield [*row, f"{data[1].ndcg(counts):.3f}" if split.among is None else ""]
 
 
-def race(split: Split) -> tuple[float, float, float, float]:
+def compare(split: Split) -> tuple[float, float, float, float]:
     """LightFM's best NDCG, its time and ours to get there, and its time for 64 factors in all."""
     data, curve = Matrices(split), []
     for factors in (10, 64):
@@ -236,7 +236,7 @@ def speed(folder: Path) -> Iterator[list[str]]:
 
     groceries = protocols(folder)["Groceries"]()[0]
     for name, split in (("MovieLens 100K", films), ("Groceries", groceries)):
-        best, theirs, ours, whole = race(split)
+        best, theirs, ours, whole = compare(split)
         yield row(f"{name}: to reach LightFM's best NDCG@10, {best:.3f}", ours, "LightFM", theirs)
     model, data = recommender(groceries), Matrices(groceries)
     ours = measuring.timed(model.fit, groceries.train, items=groceries.items)

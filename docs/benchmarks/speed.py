@@ -64,7 +64,7 @@ def is_outclassed(bench: Bench, model: str) -> bool:
     return seconds["modern-fm"] > 2 * min(seconds.values())
 
 
-def race(bench: Bench, case: Case) -> tuple[list[float], list[str]]:
+def compare(bench: Bench, case: Case) -> tuple[list[float], list[str]]:
     """The ratio in each round, and the case's line of the table."""
     peers = peers_for(case.model)
     if case.work == "epoch" and is_outclassed(bench, case.model):
@@ -153,7 +153,7 @@ def main() -> None:
         def lines():
             for case in CASES:
                 if is_wanted(label(case)):
-                    ratios[case], line = race(bench, case)
+                    ratios[case], line = compare(bench, case)
                     yield line
 
         header = "Work", "µs a row", "Against the fastest peer", "Log loss", "MB", "Limit"
