@@ -32,9 +32,8 @@ class _OneCategory(Column):
 
     def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
         """Return a list of categories, which may have repeats, and each row's place in it."""
-        return list(
-            map(self._normalized, cells.categories(self.among, self.as_written))
-        ), cells.codes
+        categories = cells.categories(self.among, self.as_written)
+        return list(map(self._normalized, categories)), cells.codes
 
     def encode(self, cells: Cells) -> Entries:
         categories, codes = self._categories(cells)

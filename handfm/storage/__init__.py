@@ -69,10 +69,9 @@ def read_state(saved: Archive, own_model: Any) -> FittedState:
         error = np.inf if run["best_error"] is None else float(run["best_error"])
         numbers = int(run["first_epoch"]), bool(run["refit"]), str(run["digest"])
         state.unfinished_fit = EarlyStopping(*numbers, int(run["best_epoch"]), error)
+        best, prefix = state.unfinished_fit.best_params, _best_prefix(state)
         for name, theta in state.weights.params.items() if run["best_epoch"] else ():
-            state.unfinished_fit.best_params[name] = saved.like(
-                f"{_prefix(state)}best_{name}", theta
-            )
+            best[name] = saved.like(prefix + name, theta)
     return state
 
 
@@ -83,15 +82,14 @@ def _write(file: IO[bytes], header: Header, state: FittedState, training_state: 
     header |= {key: getattr(state, key) for key in ("history", "passes", "best_epoch")}
     if training_state and state.unfinished_fit is not None:
         header["run"] = run = dict(vars(state.unfinished_fit))
-        arrays |= {
-            f"{_prefix(state)}best_{n}": theta for n, theta in run.pop("best_params").items()
-        }
+        arrays |= {_best_prefix(state) + n: theta for n, theta in run.pop("best_params").items()}
         run["best_error"] = run["best_error"] if run["best_epoch"] else None  # JSON has no infinity
     archive.write(file, header, arrays)
 
 
-def _prefix(state: FittedState) -> str:
-    return "" if isinstance(state.schema, Catalogue) else supervised.prefix(state.weights.model)
+def _best_prefix(state: FittedState) -> str:
+    is_recommender = isinstance(state.schema, Catalogue)
+    return "best_" if is_recommender else f"{supervised.prefix(state.weights.model)}best_"
 
 
 def _plain(name: str, value: Any, seed: int) -> Any:

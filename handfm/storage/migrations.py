@@ -1,4 +1,4 @@
-"""Every migration from an earlier format version. Nothing else in the package knows of them.
+"""Every migration from an earlier format version.
 
 A migration rewrites what was stored into the current format, which is then read as usual.
 """
