@@ -115,6 +115,7 @@ def test_a_continued_model_is_never_traded_for_a_new_linear_one():
 # The refit.
 
 
+@pytest.mark.quick
 @toys.each_classifier
 def test_early_stopping_ends_on_all_the_rows(kind):
     table, y = toys.table(kind)

@@ -26,7 +26,7 @@ def test_a_category_not_seen_in_training_is_the_other_category(kind):
 
 
 @each_estimator
-@pytest.mark.bounds
+@pytest.mark.quick
 def test_a_matrix_or_file_of_another_width(kind, tmp_path):
     X, y = toys.matrix(kind)
     model = quick(kind).fit(X, y)
@@ -64,7 +64,7 @@ def test_every_form_of_matrix_takes_one_path_and_is_left_unchanged(kind):
         assert pickle.dumps(form) == before
 
 
-@pytest.mark.bounds
+@pytest.mark.quick
 def test_one_feature_index_in_two_fields():
     X = Rows([0, 2, 4], [0, 0, 0, 1], [2.0, 3.0, 1.0, 1.0], [0, 1, 0, 1])
     model = exact(handfm.FFMRegressor).fit(X, [1.0, 0.0])
@@ -83,7 +83,7 @@ def test_a_numeric_column_in_afm_joins_the_pairs():
 
 @each_classifier
 @pytest.mark.parametrize("normalize", [False, True])
-@pytest.mark.bounds
+@pytest.mark.quick
 def test_libffm_lines_with_no_label_spaces_blank_lines_or_only_zeros(kind, normalize, tmp_path):
     X, y = toys.matrix(kind)
     model = quick(kind, normalize=normalize).fit(toys.as_rows(X), y)

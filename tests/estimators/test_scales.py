@@ -104,7 +104,7 @@ def test_554000_features_86_fields_and_other_sizes_under_a_memory_cap(
 
 
 @each_classifier
-@pytest.mark.bounds
+@pytest.mark.quick
 def test_a_line_with_10000_features(kind, tmp_path):
     lines = (
         f"{label} " + " ".join(f"{j % 3}:{j + 10_000 * label}:0.01" for j in range(10_000))

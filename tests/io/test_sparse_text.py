@@ -23,7 +23,7 @@ from handfm.io.sparse_text import sniff_format
 
 PEERS = Path(__file__).parents[3] / "shared/data/peer-files"
 pytestmark = [
-    pytest.mark.bounds,
+    pytest.mark.quick,
     pytest.mark.filterwarnings("ignore:.*restart in each field"),  # as random rows do
 ]
 CLEAN = "1 0:3:1 1:7:0.5\n-1 0:2:-2.25 2:3:1e-3\n0.5\n"

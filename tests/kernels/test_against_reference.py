@@ -45,7 +45,7 @@ def assert_same_parameters(one, other, tolerance):
 @pytest.mark.parametrize("k", [1, 3, 16])
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(rows=strategies.rows(max_rows=12, max_entries=8), seed=strategies.seeds)
-@pytest.mark.bounds
+@pytest.mark.quick
 def test_loops_reference_and_kernel_agree(model, k, rows, seed):
     rng = np.random.default_rng(seed)
     params = strategies.random_params(model, rng, rows.n_features, rows.n_fields, k)
@@ -96,7 +96,7 @@ def test_ffm_memory_padding_does_not_affect_training(n_fields, k):
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "adam"])
 @pytest.mark.parametrize("threads", [2, 5])
-@pytest.mark.bounds
+@pytest.mark.quick
 def test_hogwild_with_averaged_copies_matches_one_thread(model, optimizer, threads):
     common, y, _ = datasets.make_fm(12_000, n_fields=3, task="regression", random_state=0)
     rare = 30 + np.random.default_rng(0).integers(1_000, size=(len(y), 1))
@@ -111,7 +111,7 @@ def test_hogwild_with_averaged_copies_matches_one_thread(model, optimizer, threa
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.bounds
+@pytest.mark.quick
 def test_float32_training_matches_float64(model):
     rng = np.random.default_rng(3)
     rows = ragged_rows(rng)
@@ -152,7 +152,7 @@ def test_threads_overfit_a_long_tail_no_more_than_one_does(threads):
 
 @pytest.mark.parametrize("threads", [2, 3, 64])
 @pytest.mark.parametrize("n_rows", [2, 63, 1000])
-@pytest.mark.bounds
+@pytest.mark.quick
 def test_threads_visit_each_row_once(n_rows, threads):
     rows = Rows(np.arange(n_rows + 1), np.arange(n_rows), np.ones(n_rows))
     options = {"optimizer": "sgd", "learning_rate": 0.25, "l2_linear": 0, "fit_intercept": False}

@@ -55,7 +55,7 @@ def test_sweep_draws_each_parameter_from_its_conditional_posterior(model):
 # FM at k=3 is part of a line, and FFM's 3 × 7 numbers cross from one line into the next.
 @pytest.mark.parametrize(("model", "k"), [(fm, 1), (fm, 3), (ffm, 7)], ids=["k=1", "fm", "ffm"])
 @pytest.mark.parametrize("n_rows", [1, 30, 9 * kernel.TILE])
-@pytest.mark.bounds
+@pytest.mark.quick
 @pytest.mark.parametrize("longest", [2, 6])
 def test_sweep_kernel_matches_the_reference(model, k, n_rows, longest, monkeypatch):
     monkeypatch.setattr(kernel, "WORK_PER_CALL", 200)  # so that a sweep takes several calls

@@ -63,7 +63,7 @@ def test_a_query_has_the_other_items_as_history_and_earlier_baskets_as_recent():
     assert np.allclose(rows[:, 8:12], [[0, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 1], last])
 
 
-@pytest.mark.bounds
+@pytest.mark.quick
 @pytest.mark.parametrize("chance", [(1, 0.75, 0.75), (1, 0, 0)])
 def test_ranking_kernel_matches_the_reference(chance, monkeypatch):
     monkeypatch.setattr(batches, "MIN_STEPS", 6)
@@ -89,7 +89,7 @@ def test_ranking_kernel_matches_the_reference(chance, monkeypatch):
         assert np.allclose(ends[0][name], ends[1][name], rtol=1e-4, atol=1e-5), name
 
 
-@pytest.mark.bounds
+@pytest.mark.quick
 @pytest.mark.parametrize("n", [1, 10, 150])
 def test_top_n_kernel_matches_a_full_sort_across_tiles_and_ties(n, monkeypatch):
     monkeypatch.setattr(top, "USERS", 7)

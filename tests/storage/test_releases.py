@@ -69,6 +69,7 @@ def test_every_flag_is_still_there_with_its_choices(release):
             assert now[flag].choices is None or set(choices or "?") <= set(now[flag].choices), flag
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("release", "name", "form"),
     [(FIRST, name, "pickle") for name in recorded(FIRST, "estimators")]
