@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from handfm.encoding import fitting
@@ -45,7 +46,7 @@ def add_hyperparameters(
 ) -> Any:
     """Add a group of flags, whose types, defaults and help come from the Python classes."""
     group = parser.add_argument_group(title)
-    described = _descriptions(*ESTIMATORS.values(), Encoder)
+    described = _descriptions()
     for name in names:
         annotation, default = str(PARAMETERS[name].annotation), PARAMETERS[name].default
         convert = str if name == "separator" else _number_or_text
@@ -169,10 +170,11 @@ def _column_and_kind(text: str) -> tuple[str, str]:
     return column, kind.strip().lower()
 
 
-def _descriptions(*classes: type) -> dict[str, str]:
+@cache
+def _descriptions() -> dict[str, str]:
     """Return the description of each parameter in the classes' docstrings."""
     found: dict[str, str] = {}
-    for documented in classes:
+    for documented in (*ESTIMATORS.values(), Encoder):
         text = inspect.cleandoc(documented.__doc__ or "")
         for names, kind, lines in re.findall(r"^(\w[\w, ]*) : (.*)((?:\n +\S.*)*)", text, re.M):
             choices = f"{kind}. " if kind.startswith('"') else ""

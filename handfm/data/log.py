@@ -161,9 +161,9 @@ class Interactions:
     ) -> tuple[Interactions, Interactions] | None:
         """Return a training set and a validation set, or None if there are too few users."""
         is_valid = _validation_rows(self.log, fraction, np.random.default_rng([seed, 0]))
-        training_set, validation_set = (self.log.where(rows) for rows in (~is_valid, is_valid))
         if not is_valid.any():
             return None
+        training_set, validation_set = (self.log.where(rows) for rows in (~is_valid, is_valid))
         return replace(self, log=training_set), replace(self, log=validation_set)
 
 

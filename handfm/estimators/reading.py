@@ -38,8 +38,7 @@ class Stream:
             pass
 
     def _note(self, chunk: Chunk) -> Any:
-        X = chunk.X
-        n_rows = len(X) if isinstance(X, Rows) else frames.n_rows(X)
+        X, n_rows = chunk.X, frames.n_rows(chunk.X)
         if chunk.y is not None:
             with frames.rows_from(chunk.first_row):
                 y = targets.flat_target(chunk.y, n_rows)

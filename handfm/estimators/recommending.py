@@ -105,20 +105,24 @@ def queries(state: State, users: Any, history: Any = None) -> Queries:
     return Queries(given, seen, features, vectors)
 
 
-def known_items(items: Entities, given: Any, name: str) -> Array:
-    """The places of the items that the model has. A warning names any others."""
+def _find(items: Entities, given: Any, name: str) -> tuple[Array, list[entities.Id]]:
+    """Return the places of the items that the model has, and the ids of the others."""
     ids = entities.ids_in(given, name)
     places = items.find(ids)
-    if unknown := [id for id, place in zip(ids, places.tolist(), strict=True) if place < 0]:
+    return places[places >= 0], [ids[i] for i in np.flatnonzero(places < 0)]
+
+
+def known_items(items: Entities, given: Any, name: str) -> Array:
+    places, unknown = _find(items, given, name)
+    if unknown:
         names = entities.quoted(unknown)
         warn(f"The model has no items {names}, so they are left out of {setting(name)}.")
-    return places[places >= 0]
+    return places
 
 
 def required_items(items: Entities, given: Any) -> Array:
-    ids = entities.ids_in(given, "items")
-    places = items.find(ids)
-    if unknown := [id for id, place in zip(ids, places.tolist(), strict=True) if place < 0]:
+    places, unknown = _find(items, given, "items")
+    if unknown:
         raise ValueError(
             f"The model has no items {entities.quoted(unknown)}. Its ids are such as "
             f"{entities.quoted(items.ids[:3])}. A new item needs add_items first."
@@ -132,8 +136,7 @@ def eligible(items: Entities, among: Any, exclude: Any = None) -> Array:
     if among is not None:
         allowed[known_items(items, among, "among")] = True
     if exclude is not None:
-        places = items.find(entities.ids_in(exclude, "exclude"))
-        allowed[places[places >= 0]] = False
+        allowed[_find(items, exclude, "exclude")[0]] = False
     return allowed
 
 
