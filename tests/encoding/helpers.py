@@ -4,8 +4,17 @@ import json
 import sys
 import tracemalloc
 import warnings
+from datetime import datetime, timedelta
+
+import numpy as np
 
 from handfm.storage import encoders
+
+N = 1200
+_rng = np.random.default_rng(0)
+TIMES = [datetime(2024, 2, 20) + timedelta(seconds=s) for s in _rng.integers(2e6, size=N).tolist()]
+VECTORS = _rng.normal([0, 5, -300, 0], [1, 2, 50, 1e-3], (N, 4))
+BASKETS = [_rng.choice(500, _rng.integers(2, 6), replace=False).tolist() for _ in range(N)]
 
 
 def warnings_of(function, *arguments):

@@ -3,11 +3,10 @@
 import copy
 import pickle
 import pickletools
-from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
-from encoding.helpers import calls, peak_bytes
+from encoding.helpers import BASKETS, TIMES, VECTORS, calls, peak_bytes
 from encoding.test_encoder import assert_same
 
 import handfm
@@ -15,21 +14,6 @@ from handfm import Encoder
 from handfm.storage import encoders
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-N = 1200
-
-
-rng = np.random.default_rng(0)
-
-
-TIMES = [datetime(2024, 2, 20) + timedelta(seconds=s) for s in rng.integers(2e6, size=N).tolist()]
-
-
-VECTORS = rng.normal([0, 5, -300, 0], [1, 2, 50, 1e-3], (N, 4))
-
-
-BASKETS = [rng.choice(500, rng.integers(2, 6), replace=False).tolist() for _ in range(N)]
 
 
 def test_only_the_very_same_table_counts_once():

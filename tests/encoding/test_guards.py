@@ -1,10 +1,8 @@
 """Warnings about columns from which a model would learn little."""
 
-from datetime import datetime, timedelta
-
 import numpy as np
 import pytest
-from encoding.helpers import as_first_released, reloaded, warnings_of
+from encoding.helpers import BASKETS, TIMES, VECTORS, N, as_first_released, reloaded, warnings_of
 from scipy import sparse
 
 import handfm
@@ -12,21 +10,6 @@ from handfm import Encoder
 from handfm.encoding import frames
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-N = 1200
-
-
-rng = np.random.default_rng(0)
-
-
-TIMES = [datetime(2024, 2, 20) + timedelta(seconds=s) for s in rng.integers(2e6, size=N).tolist()]
-
-
-VECTORS = rng.normal([0, 5, -300, 0], [1, 2, 50, 1e-3], (N, 4))
-
-
-BASKETS = [rng.choice(500, rng.integers(2, 6), replace=False).tolist() for _ in range(N)]
 
 
 @pytest.mark.parametrize("n", [300, N])
@@ -91,6 +74,7 @@ def test_many_columns_of_unnamed_ids_get_one_warning():
 
 
 def test_amounts_that_heap_at_round_numbers_stay_binned():
+    rng = np.random.default_rng(0)
     x = rng.normal(170, 15, 20_000)
     x = np.where(rng.random(len(x)) < 0.6, x.round(-1), x.round())
     with pytest.warns(UserWarning, match="ids or amounts"):
@@ -119,7 +103,7 @@ def test_terminal_escapes_stay_text():
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
 def test_a_matrix_column_far_from_zero_is_named(form):
-    X = rng.normal([20, 2000, 0, 170, 7], [12, 10, 1, 30, 0], (200, 5))
+    X = np.random.default_rng(0).normal([20, 2000, 0, 170, 7], [12, 10, 1, 30, 0], (200, 5))
     X[0, 4] = 0  # a flag that is nearly always on
     model = handfm.FMRegressor(max_epochs=1)
     (message,) = warnings_of(model.fit, form(X), X[:, 2])

@@ -5,21 +5,12 @@ import pickle
 
 import numpy as np
 import pytest
-from encoding.helpers import as_first_released, reloaded
+from encoding.helpers import BASKETS, as_first_released, reloaded
 from encoding.test_encoder import BOTH_ROUTES, assert_same, names
 
 from handfm import Encoder
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-N = 1200
-
-
-rng = np.random.default_rng(0)
-
-
-BASKETS = [rng.choice(500, rng.integers(2, 6), replace=False).tolist() for _ in range(N)]
 
 
 @pytest.mark.parametrize(

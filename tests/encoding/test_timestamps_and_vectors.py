@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from encoding.helpers import reloaded
+from encoding.helpers import TIMES, VECTORS, N, reloaded
 from encoding.test_encoder import BOTH_ROUTES, assert_same, names
 from sklearn.preprocessing import StandardScaler
 
@@ -15,18 +15,6 @@ from handfm import Encoder
 from handfm.encoding.frames import CellError
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-N = 1200
-
-
-rng = np.random.default_rng(0)
-
-
-TIMES = [datetime(2024, 2, 20) + timedelta(seconds=s) for s in rng.integers(2e6, size=N).tolist()]
-
-
-VECTORS = rng.normal([0, 5, -300, 0], [1, 2, 50, 1e-3], (N, 4))
 
 
 @pytest.mark.parametrize(
@@ -101,5 +89,6 @@ def test_vectors_that_are_missing_or_wrong(copies):
 
 
 def test_flags_are_a_vector_and_ids_are_tags_whatever_their_count():
+    rng = np.random.default_rng(0)
     table = {"flags": rng.integers(2, size=(N, 5)), "last": rng.integers(99, size=(N, 5)) * 1.0}
     assert Encoder().fit(table).kinds_ == {"flags": "vector", "last": "tags"}

@@ -15,15 +15,6 @@ ROWS = [["1", "New York", "5"], ["2", "Oslo", "3"], ["2", "Oslo", "4"]]
 EXPECTED = {"user": ["1", "2", "2"], "city": ["New York", "Oslo", "Oslo"], "y": ["5", "3", "4"]}
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(text):
-        (tmp_path / "data").write_text(text, encoding="utf-8")
-        return tmp_path / "data"
-
-    return save
-
-
 def joined(separator, rows=ROWS):
     return "".join(separator.join(row) + "\n" for row in rows)
 

@@ -19,15 +19,6 @@ EXPECTED = {
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content):
-        (tmp_path / "data").write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / "data"
-
-    return save
-
-
 @pytest.mark.parametrize(
     "content",
     [

@@ -36,15 +36,6 @@ def parser(request, monkeypatch):
         monkeypatch.setattr(sparse_text, "BLOCK", 5)
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content):
-        (tmp_path / "data").write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / "data"
-
-    return save
-
-
 def listed(result):
     X, y = result
     arrays = X.indptr, X.fields, X.indices, X.values, y
