@@ -25,8 +25,7 @@ BY_NATURE = {
 @each_estimator
 @pytest.mark.filterwarnings("ignore")
 def test_check_estimator(kind):
-    model = kind(max_epochs=20)  # its tables are tiny, so most fits would run every epoch
-    results = check_estimator(model, expected_failed_checks=BY_NATURE, on_fail=None)
+    results = check_estimator(kind(), expected_failed_checks=BY_NATURE, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(result["status"] == "passed" for result in results) > 40
 

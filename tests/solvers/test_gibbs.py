@@ -240,10 +240,11 @@ def test_an_empty_column_one_level_and_empty_rows_are_harmless(kind, solver):
 @each_solver
 def test_one_row_a_constant_target_and_no_linear_term(solver):
     X, y = three_columns(FMRegressor)
-    for n, tolerance in ((1, 0.05), (50, 0.01)):  # one row leaves a posterior with long tails
+    # One row leaves a posterior with long tails, so there only the typical seed must be close.
+    for n, over_seeds, tolerance in ((1, np.median, 0.05), (50, np.max, 0.01)):
         data = sparse.csr_matrix(X[:n]), np.full(n, 7.0)
         models = (sampler(solver=solver, random_state=seed).fit(*data) for seed in range(21))
-        assert np.median([np.abs(model.predict(X) - 7).max() for model in models]) < tolerance
+        assert over_seeds([np.abs(model.predict(X) - 7).max() for model in models]) < tolerance
     model = sampler(solver=solver, fit_intercept=False, fit_linear=False).fit(X, y)
     assert model.intercept_ == 0 and not model.coef_.any() and model.factors_.any()
 
