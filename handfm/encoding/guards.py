@@ -22,7 +22,6 @@ from handfm.encoding.frames import listed
 FITTED_ROWS = 100  # in fewer, it is no surprise that nothing repeats
 FIRST_PIECE_ROWS = 10  # fewer can't show what a column's numbers are like
 PREDICTED_ROWS = 5  # fewer are never checked, so that one-row prediction stays quick
-OFF_CENTRE = 3  # standard deviations from zero to a column's mean, past which training suffers
 _SAMPLE_ROWS = 1000
 
 _CLOCK = re.compile(r"[^:]*\d[^:]*[ T:]\d\d?:\d\d")  # a date, then a time: not 09:00 - 10:00
@@ -107,25 +106,6 @@ def warn_of_unseen(columns: list[Column], rows: Rows, cells: Mapping[str, Cells]
             f"which are read as <other>. In training, {name!r} had values such as "
             f"{values.shown(example)}. Check that both tables write them alike, or train on newer "
             "rows."
-        )
-
-
-def warn_of_uncentred(rows: Rows) -> None:
-    """Name a matrix's columns that are far from zero. SGD can barely tell them from the bias."""
-    sample = rows[:: max(len(rows) // _SAMPLE_ROWS, 1)]
-    if len(sample) < FITTED_ROWS or np.all(sample.values == 1):
-        return
-    features, first, which = np.unique(sample.indices, return_index=True, return_inverse=True)
-    x = sample.values / np.float64(np.abs(sample.values).max())  # so that x² can't overflow
-    mean, square = (np.bincount(which, x**power) / len(sample) for power in (1, 2))
-    is_amount = np.bincount(which, x != x[first][which]) > 0  # not a constant, nor a flag
-    found = features[is_amount & (OFF_CENTRE**2 * (square - mean**2) < mean**2)]
-    if len(found):
-        table = either("a table (a DataFrame, or a dict of columns)", "a table")
-        warn(
-            f"{_the_columns(found.tolist())} of X: the values are far from zero for their spread, "
-            "as years are, and a model learns such a column badly. Centre it by subtracting its "
-            f"mean, or give the data as {table}, whose numbers are encoded for you."
         )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 from handfm.data.limits import MAX_FIELDS, MAX_IMPLICIT_FIELDS
 from handfm.data.messages import option, setting, warn
 from handfm.data.rows import Array, Rows, canonical, checked_indices, from_matrix
-from handfm.encoding import frames, guards
+from handfm.encoding import frames
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.numbering import Numbering
 
@@ -36,6 +36,7 @@ class Schema:
     given_fields: Any = None  # the hyperparameter that `column_fields` was last found to agree with
     classes: Array | None = None  # a classifier's two labels, of which the second is positive
     target_name: str | None = None  # the column that the command line trained on
+    source: dict[str, Any] = field(default_factory=dict)  # how the training input was read
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -69,8 +70,6 @@ class Schema:
             )
         else:
             rows = X if isinstance(X, Rows) else from_matrix(X)
-            if rows.feature_names is None and not schema.normalize:  # else an Encoder's, say
-                guards.warn_of_uncentred(rows)
         if len(rows) == 0 or rows.n_features == 0:
             raise ValueError(
                 f"X has {len(rows)} sample(s) and {rows.n_features} feature(s) "
@@ -207,15 +206,15 @@ class Schema:
         if self.encoder is None:
             return None
         fields = np.zeros(self.n_features, np.intp)
-        for field, column in enumerate(self.encoder._columns):
-            fields[[feature for feature, _ in column.names()]] = field
+        for number, column in enumerate(self.encoder._columns):
+            fields[[feature for feature, _ in column.names()]] = number
         return fields
 
     def features_of(self, linear_only: Any, rows: Rows) -> Array:
         """Return the features of the columns that `linear_only` keeps out of the interactions."""
         if self.encoder is not None:
             return np.array(self.encoder._features_of(*map(str, linear_only)), np.intp)
-        places = {name: field for field, name in enumerate(self.field_names or ())}
+        places = {name: number for number, name in enumerate(self.field_names or ())}
         features, fields = [], []
         for column in linear_only:
             if isinstance(column, bool | np.bool_):

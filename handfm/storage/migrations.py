@@ -44,6 +44,7 @@ def _from_version_2(saved: Archive, header: Header) -> None:
             header["history"], header["epochs"] = header["search"], len(header["search"])
             header["best_epoch"] = header["run"]["best_epoch"]
             saved.aliases["best_use"] = "use"
+    header["source"] = {}
     header["passes"] = [{"stage": "training"} | record for record in header["history"]]
 
 

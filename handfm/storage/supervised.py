@@ -39,6 +39,7 @@ def write(state: FittedState[Schema, Weights], training_state: bool) -> tuple[He
         "feature_names": None if schema.encoder else _listed(schema.feature_names),
         "field_names": None if schema.encoder else _listed(schema.field_names),
         "target": schema.target_name,
+        "source": schema.source,
         **{name: getattr(weights, name) for name in ("steps", "offset", "gain", "digest")},
         "scales": weights.scales._asdict(),
         "optimizer": weights.optimizer if training_state else None,
@@ -105,6 +106,7 @@ def _schema(saved: Archive, header: Header) -> Schema:
         field_names=field_names,
         classes=classes,
         target_name=None if header["target"] is None else str(header["target"]),
+        source=dict(header["source"]),
     )
 
 
