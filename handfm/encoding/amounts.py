@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.encoding import lists, values
+from handfm.encoding import lists
 from handfm.encoding.cells import Cells
 from handfm.encoding.column import Column, Entries
+from handfm.encoding.notation import Notation
 
 MOST_VALUES = 2**16  # between chunks, a stream's counts are merged to about this many values
 TRIMMED_SHARE = 0.01  # each tail is clipped at this quantile before a scale is measured
@@ -85,12 +86,12 @@ _NEGLIGIBLE = 1e-30  # a scaled value below this is no entry, and might be 0 in 
 
 
 class _Numeric(Column):
-    def __init__(self, name: str, separator: str) -> None:
-        super().__init__(name, separator)
+    def __init__(self, name: str, notation: Notation) -> None:
+        super().__init__(name, notation)
         self.seen: ValueCounts | None = EMPTY  # None once fitted
 
     def read(self, cells: Cells) -> Any:
-        return cells.numbers()
+        return cells.numbers(self.notation)
 
     def count(self, reading: Any) -> None:
         if self.seen is not None:
@@ -120,13 +121,13 @@ class Binned(_Numeric):
             yield feature, f"{self.name}=[{low}, {high})"
 
     def encode(self, cells: Cells) -> Entries:
-        numbers = cells.numbers()
+        numbers = cells.numbers(self.notation)
         features = self.start + 1 + np.searchsorted(self.edges, numbers, side="right")
         features[np.isnan(numbers)] = self.start
         return Entries(features)
 
     def encode_one(self, value: Any) -> list[tuple[int, float]]:
-        number = values.number(value)
+        number = self.notation.number(value)
         place = 0 if math.isnan(number) else 1 + bisect_right(self.edges, number)
         return [(self.start + place, 1.0)]
 
@@ -146,7 +147,7 @@ class Scaled(_Numeric):
         yield self.start + 1, self.name
 
     def encode(self, cells: Cells) -> Entries:
-        numbers = cells.numbers()
+        numbers = cells.numbers(self.notation)
         x = _standardized(numbers, self.centre, self.scale)
         missing = np.isnan(numbers)
         x[missing] = 1.0
@@ -155,7 +156,7 @@ class Scaled(_Numeric):
         return Entries(features[is_entry], x[is_entry], None if is_entry.all() else is_entry)
 
     def encode_one(self, value: Any) -> list[tuple[int, float]]:
-        number = values.number(value)
+        number = self.notation.number(value)
         if math.isnan(number):
             return [(self.start, 1.0)]
         x = min(max((number - self.centre) / self.scale, -SCALED_LIMIT), SCALED_LIMIT)
@@ -173,13 +174,13 @@ class Vector(Column):
     centres: Array
     scales: Array
 
-    def __init__(self, name: str, separator: str) -> None:
-        super().__init__(name, separator)
+    def __init__(self, name: str, notation: Notation) -> None:
+        super().__init__(name, notation)
         self.size: int | None = None  # the first vector sets it
         self.seen: list[ValueCounts] | None = []  # one for each place; None once fitted
 
     def read(self, cells: Cells) -> Any:
-        return cells.vectors(self.separator, self.size)
+        return cells.vectors(self.notation.separator, self.size)
 
     def count(self, reading: Any) -> None:
         if self.seen is not None and reading.shape[1]:
@@ -210,7 +211,7 @@ class Vector(Column):
         return self._entries(self.read(cells))
 
     def encode_one(self, value: Any) -> list[tuple[int, float]]:
-        vector = lists.vector(value, self.separator, self.size)
+        vector = lists.vector(value, self.notation.separator, self.size)
         if not len(vector):
             return [(self.start, 1.0)]
         features, x, _ = self._entries(vector[None])

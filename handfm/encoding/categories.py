@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
@@ -13,8 +13,17 @@ from handfm.data.rows import Array, spans
 from handfm.encoding import lists, values
 from handfm.encoding.cells import Cells
 from handfm.encoding.column import Column, Entries
+from handfm.encoding.kinds import FEW_VALUES
+from handfm.encoding.notation import NEARLY_ALL, WORDS, Notation
 
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # strftime's follow the locale
+TELLING_CELLS = 100  # in fewer, it is no surprise that nothing repeats
+
+
+def stable_hash(category: str) -> int:
+    """Return 64 bits. Python's own hash of a text differs from one process to the next."""
+    digest = hashlib.blake2b(category.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
 
 
 class _OneCategory(Column):
@@ -25,15 +34,9 @@ class _OneCategory(Column):
     def _feature(self, category: str | None) -> int:
         raise NotImplementedError
 
-    def _normalized(self, category: str | None) -> str | None:
-        if category is None or category.isascii() or self.is_literal:
-            return category
-        return values.with_plain_spaces(category)
-
     def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
         """Return a list of categories, which may have repeats, and each row's place in it."""
-        categories = cells.categories(self.among, self.as_written)
-        return list(map(self._normalized, categories)), cells.codes
+        return cells.categories(self.notation, self.as_written), cells.codes
 
     def encode(self, cells: Cells) -> Entries:
         categories, codes = self._categories(cells)
@@ -43,7 +46,7 @@ class _OneCategory(Column):
         return [(self._feature(self._category(value)), 1.0)]
 
     def _category(self, value: Any) -> str | None:
-        return self._normalized(values.category(value, self.among, self.as_written))
+        return self.notation.category(value, self.as_written)
 
 
 class Categorical(_OneCategory):
@@ -51,12 +54,13 @@ class Categorical(_OneCategory):
 
     kind = "categorical"
 
-    def __init__(self, name: str, separator: str) -> None:
-        super().__init__(name, separator)
+    def __init__(self, name: str, notation: Notation) -> None:
+        super().__init__(name, notation)
         self.features: dict[str, int] = {}
-        self.rare: dict[str, int] = {}  # the counts of categories that have no feature yet
-        self.only_numbers = False
+        # The counts of categories with no feature are kept by hash, as their text may be private.
+        self.rare: dict[int, int] = {}
         self.n_counted = 0  # the cells or tags so far that were not missing
+        self._pending: Counter[str] = Counter()  # counted, and waiting for `grow`
 
     @property
     def other(self) -> int:
@@ -64,7 +68,7 @@ class Categorical(_OneCategory):
         return self.start + 1
 
     def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
-        if self.only_numbers:
+        if self.notation.only_numbers:
             cells.read(self.encode_one)  # refuses a word among the numbers, and names its row
         return super()._categories(cells)
 
@@ -78,45 +82,56 @@ class Categorical(_OneCategory):
         return counts
 
     def count(self, reading: dict[str, int]) -> None:
-        self.n_counted += sum(reading.values())
-        for category, count in reading.items():
-            if category not in self.features:
-                self.rare[category] = self.rare.get(category, 0) + count
+        self._pending.update(reading)
 
-    def knows(self, category: str) -> bool:
-        return category in self.features or category in self.rare
+    def grow(self, next_feature: int, min_count: int | None) -> tuple[int, dict[int, int]]:
+        """Number the counted categories that are not rare. A `min_count` of None is "auto".
 
-    def merge_spellings(self, reading: dict[str, int]) -> dict[str, int]:
-        """Give each new code its standard spelling, unless the code is written in several ways."""
-        lone = values.lone_spellings(reading)
-        return {c if self.knows(c) else lone.get(c, c): count for c, count in reading.items()}
+        Return the next free number, and the earlier counts of rare categories, for `shrink`.
+        """
+        counts, self._pending = self._pending, Counter()
+        self.n_counted += counts.total()
+        for written, standard in values.lone_spellings(counts).items():
+            if written not in self.features and stable_hash(written) not in self.rare:
+                counts[standard] = counts.pop(written)
+        new = {c: stable_hash(c) for c in counts if c not in self.features}
+        if self.notation.is_amount:  # a few are enough, as each serves its neighbours too
+            room = max(FEW_VALUES - len(self.features), 0)
+            new = {c: new[c] for c in sorted(new, key=lambda c: (-counts[c], new[c]))[:room]}
+        earlier = {key: self.rare.get(key, 0) for key in new.values()}
+        self.rare |= {key: earlier[key] + counts[c] for c, key in new.items()}
+        min_count = min_count or (2 if self.is_mostly_unique() else 1)
+        ready = sorted(c for c, key in new.items() if self.rare[key] >= min_count)
+        ready.sort(key=lambda category: len(category) if category.isdigit() else math.inf)  # 9, 10
+        for feature, category in enumerate(ready, next_feature):
+            self.features[category] = feature
+            self.rare.pop(new[category], None)
+        return next_feature + len(ready), earlier
 
-    def finish_fit(self, n_bins: int, hash_size: int) -> None:
-        counted, self.rare = self.rare, {}
-        self.rare = self.merge_spellings(counted)
+    def shrink(self, n_features: int, n_counted: int, earlier: dict[int, int]) -> None:
+        """Undo `count` and `grow`."""
+        self.n_counted = n_counted
+        while next(reversed(self.features.values()), 0) >= n_features:
+            self.features.popitem()
+        for key, count in earlier.items():
+            self.rare[key] = count
+            if not count:
+                del self.rare[key]
+
+    def is_mostly_unique(self) -> bool:
+        """Whether a category that came once is unlikely to come again, as an email address is."""
+        n_distinct = len(self.features) + len(self.rare)
+        return self.n_counted >= TELLING_CELLS and n_distinct >= NEARLY_ALL * self.n_counted
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only an explanation pickles a column, and it has no use for rare categories."""
+        return vars(self) | {"rare": {}}
 
     def __copy__(self) -> "Categorical":
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), features=self.features.copy(), rare=self.rare.copy())
+        twin._pending = Counter()
         return twin
-
-    def uncount(self, reading: dict[str, int], rare_before: dict[str, int]) -> None:
-        """Undo `count` and `grow`. `rare_before` has the earlier counts, and 0 for new ones."""
-        self.n_counted -= sum(reading.values())
-        for category, count in rare_before.items():
-            self.features.pop(category, None)
-            self.rare[category] = count
-            if not count:
-                del self.rare[category]
-
-    def grow(self, candidates: Iterable[str], next_feature: int, min_count: int) -> int:
-        """Number the candidates that are no longer rare, and return the next free number."""
-        ready = sorted(category for category in candidates if self.rare[category] >= min_count)
-        ready.sort(key=lambda category: len(category) if category.isdigit() else math.inf)  # 9, 10
-        for feature, category in enumerate(ready, next_feature):
-            self.features[category] = feature
-            del self.rare[category]
-        return next_feature + len(ready)
 
     def names(self) -> Iterator[tuple[int, str]]:
         yield from super().names()
@@ -129,10 +144,14 @@ class Categorical(_OneCategory):
             return self.start
         if (feature := self.features.get(category)) is not None:
             return feature
-        if self.only_numbers and values.is_plain_word(category):
+        if self.notation.only_numbers and values.is_plain_word(category):
             raise ValueError(values.not_a_number(category))
-        standard = category if category in self.rare else values.category(category, self.among)
-        return self.features.get(standard or "", self.other)
+        feature = self.features.get(self.notation.category(category) or "")
+        if feature is None and self.notation.is_amount:
+            x = values.number(category)
+            distances = ((abs(float(c) - x), j) for c, j in self.features.items())
+            _, feature = min(distances, default=(0, None))
+        return self.other if feature is None or stable_hash(category) in self.rare else feature
 
 
 class TimePart(Categorical):
@@ -141,15 +160,18 @@ class TimePart(Categorical):
     kind, as_written = "timestamp", False
     PARTS = ("hour", "weekday", "day")
 
-    def __init__(self, name: str, separator: str, part: str = "hour") -> None:
-        super().__init__(name, separator)
+    def __init__(self, name: str, notation: Notation, part: str = "hour") -> None:
+        super().__init__(name, notation)
         self.part = part
 
     @property
     def field_name(self) -> str:
         return f"{self.name}.{self.part}"
 
-    def _normalized(self, category: str | None) -> str | None:
+    def _category(self, value: Any) -> str | None:
+        return self._part_of(super()._category(value))
+
+    def _part_of(self, category: str | None) -> str | None:
         moment = values.moment(category)
         if moment is None:
             return category
@@ -158,8 +180,8 @@ class TimePart(Categorical):
         return _WEEKDAYS[moment.weekday()] if self.part == "weekday" else str(moment.date())
 
     def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
-        hours, codes = cells.whole_hours(self.among)  # far fewer than the times
-        return list(map(self._normalized, hours)), codes
+        hours, codes = cells.whole_hours(self.notation)  # far fewer than the times
+        return list(map(self._part_of, hours)), codes
 
 
 class Tags(Categorical):
@@ -167,9 +189,13 @@ class Tags(Categorical):
 
     kind = "tags"
 
+    def is_mostly_unique(self) -> bool:
+        """Any text has words that come only once, such as names and misspellings."""
+        return self.notation.separator == WORDS or super().is_mostly_unique()
+
     def _tags(self, value: Any) -> set[str]:
         """Return the distinct categories in a cell. A cell with none is missing."""
-        items = lists.items(value, self.separator, self.is_literal)
+        items = lists.items(value, self.notation.separator, self.notation.version == 1)
         return {tag for tag in map(self._category, items) if tag is not None}
 
     def read(self, cells: Cells) -> dict[str, int]:
@@ -218,6 +244,4 @@ class Hashed(_OneCategory):
     def _feature(self, category: str | None) -> int:
         if category is None:
             return self.start
-        # Python's own hash of a text differs from one process to the next.
-        digest = hashlib.blake2b(category.encode(errors="surrogatepass"), digest_size=8).digest()
-        return self.start + 1 + int.from_bytes(digest, "little") % self.size
+        return self.start + 1 + stable_hash(category) % self.size

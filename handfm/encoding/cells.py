@@ -12,25 +12,28 @@ import numpy as np
 
 from handfm.data.rows import Array
 from handfm.encoding import lists, values
-from handfm.encoding.frames import CellError, is_a, is_arrow
+from handfm.encoding.frames import CellError, is_a, is_arrow, take
+from handfm.encoding.notation import Notation
 
 T = TypeVar("T")
+PLAIN = Notation()
+SAMPLE = 100  # cells that are looked at, where reading them all would be costly
 
 
 class Cells:
-    """A column of any library. Each view of it is computed on first use, and kept."""
+    """A column of any library. Each view is computed on first use and kept, in one notation."""
 
     def __init__(self, name: str, column: Any) -> None:
         self.name = name
-        self._column = column
+        self.column = column
         self.array = _numeric_array(column)  # None unless the type itself says "numbers"
-        self._categories: dict[tuple[str, bool], list[str | None]] = {}
-        self._numbers: Array | None = None
+        self._categories: dict[bool, list[str | None]] = {}
+        self._numbers: dict[str, Array] = {}
         self._vectors: Array | None = None
         self._whole_hours: tuple[list[str | None], Array] | None = None
 
     def __len__(self) -> int:
-        return len(self._column)
+        return len(self.column)
 
     @property
     def distinct(self) -> list[Any]:
@@ -45,7 +48,7 @@ class Cells:
     @property
     def is_declared_categorical(self) -> bool:
         """Whether the column's own type, in pandas, Polars or Arrow, says "categories"."""
-        dtype = getattr(self._column, "type" if is_arrow(self._column) else "dtype", None)
+        dtype = getattr(self.column, "type" if is_arrow(self.column) else "dtype", None)
         return str(dtype).startswith(("category", "Categorical", "Enum", "dictionary"))
 
     def counts(self) -> Array:
@@ -69,11 +72,11 @@ class Cells:
         """The first row that holds one of these distinct values."""
         return int(np.isin(self.codes, codes).argmax())
 
-    def categories(self, among: str, as_written: bool) -> list[str | None]:
-        """Return the category of each distinct value, as `values.category` defines it."""
-        if (how := (among, as_written)) not in self._categories:
-            self._categories[how] = self.read(lambda value: values.category(value, *how))
-        return self._categories[how]
+    def categories(self, notation: Notation, as_written: bool) -> list[str | None]:
+        """Return the category of each distinct value."""
+        if as_written not in self._categories:
+            self._categories[as_written] = self.read(lambda v: notation.category(v, as_written))
+        return self._categories[as_written]
 
     @cached_property
     def sort(self) -> str:
@@ -84,18 +87,18 @@ class Cells:
         votes = [-1 if x is None else not math.isnan(x) for x in meanings]
         return "numbers" if self.counts() @ votes >= 0 and any(votes) else "words"
 
-    def numbers(self) -> Array:
+    def numbers(self, notation: Notation = PLAIN) -> Array:
         """(rows,) finite numbers, with NaN for a missing cell."""
-        if self._numbers is None:
-            if self.array is None:
-                numbers = np.array(self.read(values.number), np.float64)[self.codes]
+        if notation.unit not in self._numbers:
+            if self.array is None or notation.unit:
+                numbers = np.array(self.read(notation.number), np.float64)[self.codes]
             else:
                 numbers = self.array.astype(np.float64, copy=False)
                 if (infinite := np.isinf(numbers)).any():
                     row = int(infinite.argmax())
                     raise CellError(self.name, row, values.infinite(numbers[row]))
-            self._numbers = numbers
-        return self._numbers
+            self._numbers[notation.unit] = numbers
+        return self._numbers[notation.unit]
 
     def vectors(self, separator: str, size: int | None) -> Array:
         """(rows, size) with NaN where numbers are missing. The first vector sets an open size."""
@@ -113,13 +116,13 @@ class Cells:
             self._vectors = vectors.reshape(len(found), len(missing))[self.codes]
         return self._vectors
 
-    def whole_hours(self, among: str = "words") -> tuple[list[str | None], Array]:
+    def whole_hours(self, notation: Notation) -> tuple[list[str | None], Array]:
         """The categories with each time cut to its hour, and each row's place among them."""
         if self._whole_hours is None:
             hours, places = _factorize_objects(
                 [
                     c[:13] + ":00:00" if c and "T" in c and values.moment(c) else c
-                    for c in self.categories(among, as_written=False)
+                    for c in self.categories(notation, as_written=False)
                 ]
             )
             self._whole_hours = hours, places[self.codes]
@@ -134,7 +137,7 @@ class Cells:
 
     @cached_property
     def _factorized(self) -> tuple[list[Any], Array]:
-        distinct, codes = _factorize(self._column, self.array)
+        distinct, codes = _factorize(self.column, self.array)
         return distinct, np.ascontiguousarray(codes, np.intp)
 
 
@@ -152,6 +155,12 @@ def has_digest(table: Collection[Cells], saved: int | None) -> bool:
     if saved is not None and saved < 2**32:  # a CRC, which can't be migrated without its table
         return saved == zlib.crc32(b"".join(cells.as_bytes() for cells in table))
     return saved is not None and saved == digest(table)
+
+
+def sample_of(column: Any, size: int = SAMPLE) -> list[Any]:
+    """Return up to this many cells, evenly spaced."""
+    step = -(-len(column) // size)
+    return as_list(take(column, np.arange(0, len(column), step)) if step > 1 else column)
 
 
 def as_list(column: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from handfm.data.rows import Array
 from handfm.encoding.cells import Cells
+from handfm.encoding.notation import Notation
 
 
 class Entries(NamedTuple):
@@ -25,12 +26,12 @@ class Entries(NamedTuple):
 class Column:
     kind: str
 
-    def __init__(self, name: str, separator: str) -> None:
-        self.name = name
-        self.separator = separator
-        self.start = 0
-        self.among = "words"  # which text is missing: a key of `values.MISSING`
-        self.is_literal = False  # if so, no-break spaces and printed lists are left as they are
+    def __init__(self, name: str, notation: Notation) -> None:
+        self.name, self.notation, self.start = name, notation, 0
+
+    @property
+    def among(self) -> str:
+        return self.notation.among
 
     @property
     def field_name(self) -> str:

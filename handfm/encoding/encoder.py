@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
+import importlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from handfm.data.configurable import Configurable, not_fitted
+from handfm.data.configurable import Configurable, not_fitted, one_of, require_valid
 from handfm.data.rows import Array, Rows
 from handfm.encoding import fitting, frames, guards
 from handfm.encoding.assembly import FeatureNames, from_cells, from_entries
@@ -37,7 +38,8 @@ class Encoder(Configurable):
         A column's name, and one of "categorical", "scaled", "binned", "tags", "vector",
         "timestamp", "hashed" or "drop". The rest are inferred, and `summary()` shows how.
     min_count : int or "auto"
-        A category seen fewer times is `<other>`. "auto" depends on the number of rows.
+        A category seen fewer times is `<other>`. "auto" is 1, or 2 in a column where nearly
+        every cell is unique and for the words of a text.
     n_bins : int or "auto"
         About how many quantile bins a binned column has. "auto" grows with the rows, to 32.
     hash_size : int
@@ -61,7 +63,7 @@ class Encoder(Configurable):
     n_features_in_: int
     _columns: list[Column]  # one for each field
     _reasons: dict[str, str]
-    _min_count: int
+    _min_count: int | None  # None is "auto"
     _checksum: int | None
     _shares_columns: bool  # with a copy, so they must be copied before they change
 
@@ -87,7 +89,7 @@ class Encoder(Configurable):
 
     def fit_transform(self, table: Any, y: Any = None) -> Rows:
         """Do `fit` and then `transform`, but read the table only once."""
-        return self._encode(fitting.fit(self, table))
+        return self._as_output(self._encode(fitting.fit(self, table)), table)
 
     def partial_fit(self, table: Any, y: Any = None) -> Encoder:
         """Add this table's new categories after the existing features, which keep their numbers.
@@ -95,7 +97,7 @@ class Encoder(Configurable):
         Kinds, bins and scales stay as first fitted. Counts of rare categories add up from
         call to call, except that the same table twice in a row counts once.
         """
-        self._extend(table)
+        self._extended(table)
         return self
 
     def transform(self, table: Any) -> Rows:
@@ -105,13 +107,18 @@ class Encoder(Configurable):
         if _n_rows(given) <= FEW_ROWS:
             listed = [as_list(given[column.name]) for column in self._columns]
             rows = self._rows(*from_cells(self._columns, listed))
-            if len(rows) < guards.PREDICTED_ROWS:
-                return rows
-            cells = cells_of(given)
         else:
-            rows = self._encode(cells := cells_of(given))
-        guards.warn_of_unseen(self._columns, rows, cells)
-        return rows
+            rows = self._encode(cells_of(given))
+        guards.warn_of_changes(self._columns, given, rows)
+        return self._as_output(rows, table)
+
+    def set_output(self, *, transform: str | None = None) -> Encoder:
+        """Make `transform` return a dense "pandas" or "polars" DataFrame. "default" is `Rows`."""
+        if transform is not None:
+            given = {"transform": transform}
+            require_valid(given, {"transform": one_of("default", "pandas", "polars")})
+            self._sklearn_output_config = given  # the name that scikit-learn's clone copies
+        return self
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return each feature's name, such as `carrier=UA`."""
@@ -128,7 +135,7 @@ class Encoder(Configurable):
             size = sum(column.width() + len(getattr(column, "features", ())) for column in own)
             why = printable(self._reasons[name])
             if n_rare := sum(len(getattr(column, "rare", ())) for column in own):
-                why += f"; {n_rare:,} rare in <other>"
+                why += f"; {n_rare:,} rare values left out"
             lines.append(f"{printable(name):<{width}}  {kind:<11}  {size:>9,}  {why}")
         return "\n".join(lines)
 
@@ -136,7 +143,7 @@ class Encoder(Configurable):
         """Copy on write: the columns are shared until one of the two encoders learns more."""
         twin = object.__new__(type(self))
         self._shares_columns = True
-        vars(twin).update(vars(self))
+        vars(twin).update(vars(self), _sklearn_output_config={})  # a model's copy must give Rows
         return twin
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -153,43 +160,35 @@ class Encoder(Configurable):
         )
 
     def _extended(self, table: Any) -> tuple[Rows, Callable[[], None]]:
-        """Do `partial_fit`, and return the table's rows and a function that undoes the fitting."""
-        cells, undo = self._extend(table)
-        return self._encode(cells), undo
+        """Do `partial_fit`, and return the table's rows and a function that undoes the fitting.
 
-    def _extend(self, table: Any) -> tuple[dict[str, Cells], Callable[[], None]]:
-        """Do the work of `partial_fit`, whose cost does not depend on the vocabulary's size."""
+        The cost does not depend on the size of the vocabulary.
+        """
         if not self.__sklearn_is_fitted__():
-            unfitted, cells = vars(self).copy(), fitting.fit(self, table)
-            guards.warn_of_small_first_piece(self._columns, self._reasons, _n_rows(cells))
-            return cells, lambda: setattr(self, "__dict__", unfitted)
-        cells = cells_of(self._select(table))
+            unfitted, cells = vars(self).copy(), fitting.fit(self, table, more_to_come=True)
+            return self._encode(cells), lambda: setattr(self, "__dict__", unfitted)
+        cells = cells_of(given := self._select(table))
         # Read everything first, so that a bad cell leaves no column half counted.
         readings = [column.read(cells[column.name]) for column in self._columns]
-        if has_digest(cells.values(), self._checksum):
-            return cells, lambda: None
-        n_features, checksum = self.n_features_, self._checksum
-        rare_before = {}  # for each field of categories: the counts of those that may get a feature
-        for field, column in enumerate(self._columns):
-            if isinstance(column, Categorical):
-                readings[field] = column.merge_spellings(readings[field])
-                new = (c for c in readings[field] if c not in column.features)
-                rare_before[field] = {category: column.rare.get(category, 0) for category in new}
-        guards.warn_of_many_new_numbers(self._columns, rare_before, self._reasons)
+        n_features, checksum, before = self.n_features_, self._checksum, {}
+        if not has_digest(cells.values(), checksum):
+            for field, column in enumerate(self._own_columns()):
+                if isinstance(column, Categorical):
+                    n_counted = column.n_counted
+                    column.count(readings[field])
+                    self.n_features_, earlier = column.grow(self.n_features_, self._min_count)
+                    before[field] = n_counted, earlier
+            self._names = FeatureNames(self._columns, self.n_features_)
+            self._checksum = fitting.checksum(self._columns, cells)
 
         def undo() -> None:
-            for field, counts in rare_before.items():
-                self._own_columns()[field].uncount(readings[field], counts)
+            for field, counts in before.items():
+                self._own_columns()[field].shrink(n_features, *counts)
             self.n_features_, self._checksum = n_features, checksum
             self._names = FeatureNames(self._columns, n_features)
 
-        for field, counts in rare_before.items():
-            column = self._own_columns()[field]
-            column.count(readings[field])
-            self.n_features_ = column.grow(counts, self.n_features_, self._min_count)
-        self._names = FeatureNames(self._columns, self.n_features_)
-        self._checksum = fitting.checksum(self._columns, cells)
-        return cells, undo
+        guards.warn_of_changes(self._columns, given, rows := self._encode(cells))
+        return rows, undo
 
     def _own_columns(self) -> list[Any]:
         """Return the columns, after copying them if they are shared."""
@@ -202,7 +201,7 @@ class Encoder(Configurable):
         choices: dict[str, Choice],
         columns: list[Column],
         n_features: int,
-        min_count: int,
+        min_count: int | None,
         checksum: int | None = None,
     ) -> None:
         """Take a choice for each of the table's columns, and a fitted `Column` for each field."""
@@ -224,6 +223,16 @@ class Encoder(Configurable):
     def _encode(self, cells: dict[str, Cells]) -> Rows:
         entries = [column.encode(cells[column.name]) for column in self._columns]
         return self._rows(*from_entries(entries, _n_rows(cells)))
+
+    def _as_output(self, rows: Rows, table: Any) -> Any:
+        library = vars(self).get("_sklearn_output_config", {}).get("transform", "default")
+        if library == "default":
+            return rows
+        frame = importlib.import_module(library).DataFrame
+        if library == "polars":
+            return frame(np.asarray(rows), list(self._names), orient="row")
+        index = table.index if frames.is_a(table, "pandas", "DataFrame") else None
+        return frame(np.asarray(rows), index, list(self._names))
 
     def _rows(self, indptr: Array, features: Array, values: Array, fields: Array) -> Rows:
         sizes = self.n_features_, len(self._columns)

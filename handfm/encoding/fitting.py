@@ -31,15 +31,13 @@ def fields_of(name: str, choice: Choice) -> list[Column]:
     if choice.kind == "drop":
         return []
     if choice.kind == "timestamp":
-        return [TimePart(name, choice.separator, part) for part in TimePart.PARTS]
-    column = KINDS[choice.kind](name, choice.separator)
-    column.among = choice.among
-    if isinstance(column, Categorical):
-        column.only_numbers = choice.only_numbers
-    return [column]
+        return [TimePart(name, choice.notation, part) for part in TimePart.PARTS]
+    return [KINDS[choice.kind](name, choice.notation)]
 
 
-def fit(encoder: Any, table: Any, later: Iterable[Any] = ()) -> dict[str, Cells]:
+def fit(
+    encoder: Any, table: Any, later: Iterable[Any] = (), more_to_come: bool = False
+) -> dict[str, Cells]:
     """Fit the encoder on a table and any later ones, and return the first table's cells."""
     check_settings(encoder)
     given = cells_of(frames.columns_of(table))
@@ -48,11 +46,13 @@ def fit(encoder: Any, table: Any, later: Iterable[Any] = ()) -> dict[str, Cells]
     asked = encoder.kinds or {}
     asked = dict(zip(frames.match_all(map(str, asked), given), asked.values(), strict=True))
     choices = {
-        name: kinds.choose(given[name], asked.get(name), encoder.separator) for name in given
+        name: kinds.choose(cells, asked.get(name), encoder.separator, more_to_come)
+        for name, cells in given.items()
     }
     columns = [field for name, choice in choices.items() for field in fields_of(name, choice)]
     if not columns:
-        raise ValueError("Every column is dropped. Keep at least one.")
+        why = "; ".join(f"{name!r}: {choice.reason}" for name, choice in choices.items())
+        raise ValueError(f"Every column is dropped ({why}). To keep one, give it another kind.")
     guards.warn_of_guesses(choices)
     first = {column.name: given[column.name] for column in columns}
     n_rows = _count(columns, first)
@@ -60,7 +60,12 @@ def fit(encoder: Any, table: Any, later: Iterable[Any] = ()) -> dict[str, Cells]
         cells = cells_of(frames.select(chunk, first, choices))
         with frames.rows_from(n_rows):
             n_rows += _count(columns, cells)
-    n_features, min_count = _number(encoder, columns, n_rows, asked)
+    min_count = None if encoder.min_count == "auto" else int(encoder.min_count)
+    n_features = _number(encoder, columns, n_rows, min_count)
+    if more_to_come:
+        guards.warn_of_tiny_start(columns, n_rows)
+    for column in columns:
+        guards.note_habits(column, first[column.name].column)
     last = None if later else checksum(columns, first)
     encoder._set_columns(choices, columns, n_features, min_count, last)
     return first
@@ -91,28 +96,21 @@ def _count(columns: list[Column], cells: Mapping[str, Cells]) -> int:
     return len(cells[columns[0].name])
 
 
-def _number(
-    encoder: Any, columns: list[Column], n_rows: int, asked: Mapping[str, str]
-) -> tuple[int, int]:
-    """Number the features, column by column. Return how many, and the `min_count` used."""
-    is_auto = encoder.min_count == "auto"
-    min_count = kinds.default_min_count(n_rows) if is_auto else int(encoder.min_count)
+def _number(encoder: Any, columns: list[Column], n_rows: int, min_count: int | None) -> int:
+    """Number the features, column by column, and return how many there are."""
     n_bins = kinds.default_n_bins(n_rows) if encoder.n_bins == "auto" else int(encoder.n_bins)
-    # A small table keeps the categories that it saw once, but they are no use for new rows.
-    least = 2 if is_auto else min_count
-    guards.warn_of_rare(guards.warn_of_unread_times(columns, asked), least)
     n_features = 0
     for column in columns:
         column.finish_fit(n_bins, int(encoder.hash_size))
         column.start = n_features
         n_features += column.width()
         if isinstance(column, Categorical):
-            n_features = column.grow(column.rare, n_features, min_count)
+            n_features, _ = column.grow(n_features, min_count)
     if n_features > MAX_INDEX:
         raise ValueError(
             f"{n_features:,} features are past {MAX_INDEX:,}. Lower {setting('hash_size')}."
         )
-    return n_features, min_count
+    return n_features
 
 
 def head(stream: Iterator[Any]) -> Any:

@@ -1,22 +1,25 @@
 """The rules that choose a column's kind, and the defaults that depend on a table's size."""
 
 import re
+from collections import Counter
 from contextlib import suppress
+from datetime import time, timedelta
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from handfm.data.rows import Array
 from handfm.encoding import lists, values
-from handfm.encoding.cells import Cells
+from handfm.encoding.cells import Cells, sample_of
 from handfm.encoding.frames import CellError
+from handfm.encoding.notation import NEARLY_ALL, WORDS, Notation, date_format_of, unit_of
 
 FEW_VALUES = 32  # up to this many distinct numbers can each have a feature
 MISTAKE_SHARE = 0.02  # among few numbers, words in no more than this share of rows are mistakes
-TAGGED_SHARE = 0.1  # text is tags when this share of its rows holds the separator
-NEARLY_ALL = 0.9
-SAMPLE = 200  # distinct values that are looked at before a costly rule is tried on them all
-FEW_NUMBERS, EMPTY = "few distinct numbers", "empty"  # reasons that later rows may overturn
+TAGGED_SHARE = 0.1  # a mark separates nothing unless this share of the rows holds it
+_AMOUNTS = Notation(only_numbers=True, is_amount=True)
+_WRITTEN = (str, time, timedelta, np.timedelta64)  # cells that may have a unit or a format
 
 _DECLARED = re.compile(r".+:(token|float|token_seq|float_seq)\s*")  # as RecBole's headers do
 _ID_WORDS = re.compile(r"id|ids|uid|uuid|guid|zip|zipcode|postcode|postal|sku|isbn|fips")
@@ -31,7 +34,10 @@ _AMOUNT_WORDS = re.compile(
     r"ratio|percent|pct|duration|delay|tenure|time|timestamp|\w*days|(year|hour|minute|second)s?|"
     r"weeks|months|distance|length|width|height|weight|size|area|volume|speed|temperature|temp"
 )
-_FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£¥₹]? ?-?\d[\d,.' \xa0]{0,30}[$€£¥₹%)]?")
+_TIME_WORDS = re.compile(r"t|ts|at|date|day|week|month|epoch|elapsed|step|rank|position")
+_UNNAMED_INDEX = re.compile(r"|column 1|Unnamed: 0(\.\d+)?|__index_level_0__")  # from pandas
+_ROW_NUMBER = re.compile(r"(row|record|line|index|idx|level_0|no|nr)[ _.]?(id|no|nr|num\w*|names)?")
+_FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£¥₹]? ?-?\d+([,.' \xa0]\d{3})*([,.]\d+)? ?[$€£¥₹%)]?")
 _FORMATTING = re.compile(r"[$€£¥₹%,]")
 
 
@@ -40,53 +46,93 @@ def default_n_bins(n_rows: int) -> int:
     return min(max(round(n_rows ** (1 / 3)), 4), 32)
 
 
-def default_min_count(n_rows: int) -> int:
-    """A category seen once can only be memorized, but a small table has little else."""
-    return 1 if n_rows < 1000 else 2
-
-
 class Choice(NamedTuple):
     kind: str
     reason: str
     is_guess: bool = False  # the user is warned
-    only_numbers: bool = False  # categories that are all numbers, where a later word is a mistake
-    separator: str = "|"
-    among: str = "words"  # which text is missing: a key of `values.MISSING`
+    notation: Notation = Notation()
 
 
-def choose(cells: Cells, asked: str | None, separator: str) -> Choice:
+def choose(cells: Cells, asked: str | None, separator: str, more_to_come: bool) -> Choice:
     """Return the kind that was asked for, or else the one that the column shows."""
-    if asked in (None, "tags", "vector"):
-        separator = _separator_of(cells, separator)
-    choice = _infer(cells, separator) if asked is None else Choice(asked, "as asked")
-    among = cells.sort if choice.kind in ("categorical", "hashed") else "words"
-    return choice._replace(separator=separator, among=among)
+    notation, mark = Notation(), None
+    if cells.array is None:
+        sample = [v for v in sample_of(cells.distinct) if isinstance(v, _WRITTEN)]
+        sample = [v for v in sample if not values.is_missing(v, "numbers")]
+        unit = unit_of(sample) if asked in (None, "binned", "scaled") else ""
+        try:
+            date_format = date_format_of(sample) if asked in (None, "timestamp") else ""
+        except ValueError as error:
+            raise ValueError(f"Column {cells.name!r}: {error}") from None
+        notation = Notation(unit=unit, date_format=date_format)
+        if asked in (None, "tags", "vector") and not (unit or date_format):
+            mark = _separator_of(cells, separator, asked is not None)
+    choice = Choice(asked, "as asked") if asked else _infer(cells, notation, mark)
+    is_tiny_start = more_to_come and len(cells) <= FEW_VALUES
+    if is_tiny_start and choice.kind == "binned" and not (asked or notation.unit):
+        choice = Choice("categorical", "amounts, in too few rows for bins", notation=_AMOUNTS)
+    notation = choice.notation._replace(
+        separator=separator if mark is None else mark,
+        among=cells.sort if choice.kind in ("categorical", "hashed") else "words",
+        unit=notation.unit,
+        date_format=notation.date_format,
+    )
+    return choice._replace(notation=notation)
 
 
-def _separator_of(cells: Cells, setting: str) -> str:
-    """Return what separates a column's tags: the setting, unless the column shows another."""
-    if cells.array is not None or _share_with(cells, setting) >= TAGGED_SHARE:
-        return setting
-    if _share_with(cells, "^") > 0.5:
-        return "^"
-    return " " if _declared(cells.name).endswith("_seq") else setting
+def _separator_of(cells: Cells, setting: str, is_asked: bool) -> str | None:
+    """Return the mark at which a column's text is split, or None if its cells stay whole.
+
+    The setting and "^" are there to separate. Other marks occur in names too, so they separate
+    only where whole cells seldom repeat and their pieces do.
+    """
+    for mark in (setting, "^", ";", ",") if is_asked else (setting, "^"):
+        share = _share(cells, [isinstance(v, str) and mark in v for v in cells.distinct])
+        if share >= TAGGED_SHARE or (share and is_asked and mark == setting):
+            return mark
+    if _declared(cells.name).endswith("_seq"):
+        return " "
+    texts = [v.strip() for v in sample_of(cells.distinct, 5000) if isinstance(v, str)]
+    # A number such as "1,200" and a printed list each have a reader of their own.
+    texts = [text for text in texts if not lists.printed(text)]
+    are_numbers = sum(map(bool, map(_FORMATTED_NUMBER.fullmatch, texts))) >= NEARLY_ALL * len(texts)
+    is_one_id = named_as(cells.name) == "id" and not cells.name.lower().endswith("s")
+    if len(texts) <= FEW_VALUES or are_numbers or is_one_id or cells.is_declared_categorical:
+        return None
+    for mark in (m for m in ";, " if sum(m in t for t in texts) >= TAGGED_SHARE * len(texts)):
+        if _are_vectors(cells, mark):
+            return mark
+        separator = WORDS if mark == " " else mark
+        pieces = [[piece.strip() for piece in lists.items(text, separator)] for text in texts]
+        counts = np.array(list(Counter(chain.from_iterable(pieces)).values()))
+        # Lists differ in length, as names like "Smith, John" do not, so they may repeat more.
+        is_ragged = mark != " " and np.bincount(list(map(len, pieces))).max() < 0.8 * len(texts)
+        seldom_repeat = _share(cells, list(cells.counts() == 1)) > (0.05 if is_ragged else 0.5)
+        if seldom_repeat and np.sum(counts == 1) < 0.4 * counts.sum():
+            return separator
+    return None
 
 
-def _infer(cells: Cells, separator: str) -> Choice:
+def _infer(cells: Cells, notation: Notation, mark: str | None) -> Choice:
     """Choose a kind from the name, the type and the values. Numeric text counts as numbers."""
     if _declared(cells.name) == "token":
         return Choice("categorical", "named as a token")
     if _declared(cells.name) == "token_seq":
         return Choice("tags", "named as tokens")
-    if cells.array is None and (reason := _why_several(cells, separator)):
-        return Choice("vector" if _are_vectors(cells, separator) else "tags", reason)
+    if cells.array is None and (reason := _why_several(cells, mark)):
+        return Choice("vector" if _are_vectors(cells, mark or "|") else "tags", reason)
     if cells.is_declared_categorical:
         return Choice("categorical", "declared so by its type")
     if cells.array is not None:
         numbers = cells.numbers()
         return _of_numbers(cells.name, *np.unique(numbers[~np.isnan(numbers)], return_counts=True))
-    if _are_timestamps(cells):
+    if _are_timestamps(cells, notation):
         return Choice("timestamp", "times, as hour, weekday and day")
+    is_varied = len(cells.distinct) > min(FEW_VALUES, max(len(cells) / 2, 4))
+    if notation.unit and is_varied and named_as(cells.name) != "id":
+        return Choice(
+            "binned", "times, in hours" if ":" in notation.unit else "numbers with a unit"
+        )
 
     meanings = cells.read(lambda value: values.number_or_word(value, cells.sort))
     counts = cells.counts()
@@ -99,8 +145,13 @@ def _infer(cells: Cells, separator: str) -> Choice:
         return _of_words(cells, words, distinct, repeats)
     cells.numbers()  # refuses infinity
     choice = _of_numbers(cells.name, distinct, repeats)
-    if choice.is_guess and any(re.fullmatch(r"\s*0\d+\s*", str(v)) for v in cells.distinct):
+    written = "\n".join(value for value in cells.distinct if isinstance(value, str))
+    if choice.is_guess and re.search(r"(?m)^ *0\d+ *$", written):
         return Choice("categorical", "codes with leading zeros")
+    # Versions have both 3.1 and 3.10. So may prices that were typed, but those have 3.05 too.
+    are_versions = re.search(r"\.[1-9]0", written) and not re.search(r"\.0\d", written)
+    if are_versions and len(distinct) < found.sum() and not named_as(cells.name):
+        return Choice("categorical", "codes such as 3.1 and 3.10")
     return choice
 
 
@@ -118,29 +169,25 @@ def _share(cells: Cells, chosen: list[bool]) -> float:
     return float(counts[chosen].sum() / max(counts[is_filled].sum(), 1))
 
 
-def _share_with(cells: Cells, mark: str) -> float:
-    return _share(cells, [isinstance(value, str) and mark in value for value in cells.distinct])
-
-
-def _why_several(cells: Cells, separator: str) -> str | None:
+def _why_several(cells: Cells, mark: str | None) -> str | None:
     """Return the reason to think that each cell holds several values, if there is one."""
     if any(isinstance(value, values.COLLECTIONS) for value in cells.distinct):
         return "lists"
-    if any(isinstance(value, str) and lists.printed(value) for value in cells.distinct[:SAMPLE]):
+    if any(isinstance(value, str) and lists.printed(value) for value in sample_of(cells.distinct)):
         found = [lists.printed(v) if isinstance(v, str) else None for v in cells.distinct]
         is_list = [items is not None for items in found]
         # Brackets alone make no list: "(not set)" is a category.
         if _share(cells, is_list) > 0.5 and any(len(items or ()) > 1 for items in found):
             return "printed lists"
-    if _share_with(cells, separator) >= TAGGED_SHARE:
-        return f"text separated by {separator!r}"
-    return None
+    if mark is None:
+        return None
+    return "the words of a text" if mark == WORDS else f"text separated by {mark!r}"
 
 
 def _are_vectors(cells: Cells, separator: str) -> bool:
     """Whether lists are of one length, and hold measurements or flags rather than ids."""
     with suppress(ValueError):
-        found = [lists.vector(value, separator) for value in cells.distinct[:SAMPLE]]
+        found = [lists.vector(value, separator) for value in sample_of(cells.distinct)]
         sizes, numbers = set(map(len, found)) - {0}, np.concatenate(found)
         numbers = numbers[~np.isnan(numbers)]
         are_measured = _declared(cells.name) == "float_seq" or not _are_whole(numbers)
@@ -150,11 +197,11 @@ def _are_vectors(cells: Cells, separator: str) -> bool:
     return False
 
 
-def _are_timestamps(cells: Cells) -> bool:
+def _are_timestamps(cells: Cells, notation: Notation) -> bool:
     """Whether nearly all cells are dates or times, and some have a time of day."""
     with suppress(ValueError):  # a cell that is no category is reported by the other rules
-        if any(values.moment(values.category(value)) for value in cells.distinct[:SAMPLE]):
-            hours, codes = cells.whole_hours()
+        if any(values.moment(notation.category(value)) for value in sample_of(cells.distinct)):
+            hours, codes = cells.whole_hours(notation)
             counts = np.bincount(codes, minlength=len(hours))
             is_time = [values.moment(hour) is not None for hour in hours]
             filled = counts[[hour is not None for hour in hours]].sum()
@@ -168,7 +215,7 @@ def _of_words(cells: Cells, words: list[int], numbers: Array, repeats: Array) ->
     counts = cells.counts()
     texts = {code: text for code in words if isinstance(text := cells.distinct[code], str)}
     word_rows, number_rows = counts[words].sum(), repeats.sum()
-    if _named_as(cells.name) == "id":
+    if named_as(cells.name) == "id":
         return Choice("categorical", "named like an id")
 
     n_formatted = sum(
@@ -181,7 +228,7 @@ def _of_words(cells: Cells, words: list[int], numbers: Array, repeats: Array) ->
             cells.name,
             row,
             f"{values.shown(cells.distinct[cells.codes[row]])} is not a plain number. Remove the "
-            "units and thousands separators, or make the column's kind 'categorical'.",
+            "units and thousands separators, or make the column's kind 'categorical' or 'tags'.",
         )
     if not len(numbers):
         return Choice("categorical", "not numbers")
@@ -203,20 +250,39 @@ def _of_words(cells: Cells, words: list[int], numbers: Array, repeats: Array) ->
 def _of_numbers(name: str, numbers: Array, repeats: Array) -> Choice:
     """Return the kind of a numeric column, from its sorted distinct values and their counts."""
     if not len(numbers):
-        return Choice("categorical", EMPTY)
-    named_as, whole = _named_as(name), _are_whole(numbers)
-    if named_as == "id":
+        return Choice("categorical", "empty")
+    named, whole = named_as(name), _are_whole(numbers)
+    if whole and _are_row_numbers(name, numbers, repeats):
+        return Choice("drop", "it only numbers the rows")
+    if named == "id":
         return Choice("categorical", "named like an id", not whole and len(numbers) > FEW_VALUES)
-    is_amount = named_as == "amount" or not whole
+    is_amount = named == "amount" or not whole
     # In a small table every column has few values. Amounts show there by seldom repeating.
     seldom_repeat = len(numbers) > max(repeats.sum() / 2, 2)
     if not is_amount and 2**53 <= np.abs(numbers).max() <= 2**64:
         return Choice("categorical", "integers too long for a float", True)
     if len(numbers) <= FEW_VALUES and not (is_amount and seldom_repeat):
-        return Choice("categorical", FEW_NUMBERS, only_numbers=True)
+        notation = _AMOUNTS._replace(is_amount=is_amount)
+        return Choice("categorical", "few distinct numbers", notation=notation)
     if is_amount:
         return Choice("binned", "named like an amount" if whole else "numbers with fractions")
     return _of_integers(numbers, repeats)
+
+
+def _are_row_numbers(name: str, numbers: Array, repeats: Array) -> bool:
+    """Whether whole numbers count the rows, even after some were shuffled or filtered out."""
+    n, plain = len(numbers), name.strip().lower()
+    if _UNNAMED_INDEX.fullmatch(name.strip()):
+        return n > FEW_VALUES or repeats.max() == 1  # joined frames repeat their index
+    if repeats.max() > 1 or n < 3 or numbers[0] < 0:
+        return False
+    if _ROW_NUMBER.fullmatch(plain):
+        return True
+    # Amounts that filled their range so densely would repeat about n × filled / 2 times.
+    filled = n / (numbers[-1] - numbers[0] + 1)
+    is_counter = n > FEW_VALUES and filled >= max(0.1, 12 / n) and numbers[0] < 1e7  # no Unix time
+    is_named = named_as(name) or any(map(_TIME_WORDS.fullmatch, _words(name)))
+    return bool(is_counter) and (plain in ("id", "n", "num", "number") or not is_named)
 
 
 def _of_integers(numbers: Array, repeats: Array) -> Choice:
@@ -250,12 +316,15 @@ def _are_whole(numbers: Array) -> bool:
     return bool(np.all(numbers == np.floor(numbers)))
 
 
-def _named_as(name: str) -> str | None:
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def named_as(name: str) -> str | None:
     """Whether a name such as userId or unit_price says "id" or "amount"."""
     if _declared(name) == "float":
         return "amount"
-    words = [word.lower() for word in re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+", name)]
-    if not words:
+    if not (words := _words(name)):
         return None
     if _ID_WORDS.fullmatch(words[-1]) or words[0] == "id" or words[-1] == "code":
         return "id"

@@ -9,15 +9,22 @@ import numpy as np
 
 from handfm.data.rows import Array
 from handfm.encoding import values
+from handfm.encoding.notation import WORDS
 
 # A quote opens only where an item starts, so that the one in [Children's, Women's] does not.
 _QUOTED = re.compile(r"""(?<![^\s,])('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(([^()]*)\)")  # NumPy 2 prints 3 as np.int64(3)
 _BRACKET = re.compile(r"[][(){}]")
+_WORD = re.compile(r"[^\s,;|]+")
+_PUNCTUATION = "\"'()[]{}<>.:!?*\u2018\u2019\u201c\u201d\u2026"
+MOST_WORDS = 64  # of a text. FFM and AFM pay for every pair of a row's entries
 
 
 def items(value: Any, separator: str, is_literal: bool = False) -> Any:
     """The values in a cell. Literal text is split, even if it looks like a printed list."""
+    if isinstance(value, str) and separator == WORDS:
+        words = (word.strip(_PUNCTUATION) for word in _WORD.findall(value.casefold()))
+        return [] if values.is_missing(value) else list(dict.fromkeys(words))[:MOST_WORDS]
     if isinstance(value, str):
         found = None if is_literal else printed(value)
         return value.split(separator) if found is None else found

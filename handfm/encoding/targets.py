@@ -54,7 +54,7 @@ def flat_target(y: Any, n_rows: int) -> Array:
         y = y[:, 0]
     if y.shape != (n_rows,):
         raise ValueError(f"y has shape {y.shape}, but X has {n_rows} rows. Give one target a row.")
-    if y.dtype == object:
+    if y.dtype.kind in "OT":  # objects, or NumPy's StringDType
         y = _of_one_type(y)
     if y.dtype.kind not in "biufUSO":
         raise ValueError(f"Unknown label type: y holds {y.dtype}. Use real numbers or text.")

@@ -139,14 +139,21 @@ def number(value: Any) -> float:
     return result
 
 
-def is_missing(value: Any) -> bool:
-    number = number_or_word(value)
+def is_missing(value: Any, among: str = "words") -> bool:
+    number = number_or_word(value, among)
     return number is not None and math.isnan(number)
 
 
 def with_plain_spaces(text: str) -> str:
     """Replace no-break and thin spaces by ordinary ones, which look the same."""
     return _SPACES.sub(" ", text)
+
+
+def without_float32_noise(text: str) -> str:
+    """Return "0.1" for "0.10000000149011612", which is a float32's 0.1 as Python widens it."""
+    x = float(text) if _FRACTION.fullmatch(text) else 0.0
+    is_widened = repr(x) == text and abs(x) < 2**23 and float(np.float32(x)) == x
+    return repr(float(str(np.float32(x)))) if is_widened else text
 
 
 def moment(category: str | None) -> datetime | None:

@@ -17,6 +17,7 @@ from handfm.encoding.column import Column
 from handfm.encoding.encoder import FITTED_ATTRIBUTES, Encoder
 from handfm.encoding.fitting import KINDS, check_settings, fields_of
 from handfm.encoding.kinds import Choice
+from handfm.encoding.notation import DATE_FORMATS, Notation
 from handfm.encoding.values import MISSING
 from handfm.io.opening import FilePath, atomic_write
 from handfm.storage import migrations
@@ -86,12 +87,11 @@ Encoder.__getstate__, Encoder.__setstate__ = _getstate, _setstate  # type: ignor
 
 
 def _dump_column(column: Column) -> dict[str, Any]:
-    state: dict[str, Any] = {"start": column.start, "separator": column.separator}
-    state |= {"literal": column.is_literal, "among": column.among}
+    state: dict[str, Any] = {"start": column.start, **column.notation._asdict()}
     if isinstance(column, Categorical):
         state |= {"categories": list(column.features), "features": list(column.features.values())}
         state |= {"rare": list(column.rare), "rare_counts": list(column.rare.values())}
-        state |= {"only_numbers": column.only_numbers, "n_counted": column.n_counted}
+        state |= {"n_counted": column.n_counted}
     elif isinstance(column, Binned):
         state["edges"] = list(column.edges)
     elif isinstance(column, Scaled):
@@ -121,9 +121,10 @@ def _restore_fitted(encoder: Encoder, state: Any) -> None:
         end += width
     _require(end == n_features <= MAX_INDEX, "its number of features is wrong")
 
-    min_count = _get(state, "min_count", int)
-    _require(min_count >= 1, "min_count is below 1")
-    checksum = None if state["checksum"] is None else _get(state, "checksum", int)
+    min_count, checksum = (
+        None if state[key] is None else _get(state, key, int) for key in ("min_count", "checksum")
+    )
+    _require(min_count is None or min_count >= 1, "min_count is below 1")
     encoder._set_columns(choices, columns, n_features, min_count, checksum)
 
 
@@ -137,17 +138,17 @@ def _restore_fields(state: dict[str, Any]) -> list[Column]:
 
 def _restored(column: Column, state: dict[str, Any]) -> Column:
     state = migrations.upgrade_column(state)
-    column.separator, column.among = _get(state, "separator", str), _get(state, "among", str)
-    column.is_literal = _get(state, "literal", bool)
-    _require(column.separator != "" and column.among in MISSING, "a column's reading is wrong")
-    column.start = _get(state, "start", int)
+    defaults = Notation._field_defaults
+    notation = Notation(*(_get(state, key, type(default)) for key, default in defaults.items()))
+    is_known = notation.among in MISSING and notation.date_format in ("", *DATE_FORMATS)
+    _require(is_known and 0 <= notation.missing_share <= 1, "a column's notation is wrong")
+    is_right = column.kind == "categorical" if notation.only_numbers else not notation.is_amount
+    _require(is_right, "only_numbers is wrong")
+    column.notation, column.start = notation, _get(state, "start", int)
     if isinstance(column, Categorical):
-        column.features = _pairs(state, "categories", "features")
-        column.rare = _pairs(state, "rare", "rare_counts")
-        column.only_numbers = _get(state, "only_numbers", bool)
+        column.features = _pairs(state, "categories", str, "features")
+        column.rare = _pairs(state, "rare", int, "rare_counts")
         column.n_counted = _get(state, "n_counted", int)
-        _require(column.kind == "categorical" or not column.only_numbers, "only_numbers is wrong")
-        _require(not column.rare.keys() & column.features.keys(), "a category is listed twice")
     elif isinstance(column, Binned):
         column.seen, column.edges = None, _get(state, "edges", list, float)
         bounds = [-math.inf, *column.edges, math.inf]
@@ -174,8 +175,8 @@ def _get(state: Any, key: str, expected: type, of: type | None = None) -> Any:
     return state[key]
 
 
-def _pairs(state: Any, keys: str, values: str) -> dict[str, int]:
-    pairs = dict(zip(_get(state, keys, list, str), _get(state, values, list, int), strict=False))
+def _pairs(state: Any, keys: str, of: type, values: str) -> dict[Any, int]:
+    pairs = dict(zip(_get(state, keys, list, of), _get(state, values, list, int), strict=False))
     _require(len(pairs) == len(state[keys]) == len(state[values]), f"{keys} and {values} differ")
     return pairs
 

@@ -5,14 +5,17 @@ A migration rewrites what was stored into the current format, which is then read
 
 import io
 import sys
+import unicodedata
 from types import ModuleType
 from typing import Any
 
 from handfm.data.statistics import Scales
 from handfm.encoding.assembly import FeatureNames
+from handfm.encoding.categories import stable_hash
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.fitting import KINDS
-from handfm.encoding.values import number_or_word
+from handfm.encoding.notation import Notation
+from handfm.encoding.values import moment, number_or_word
 from handfm.storage import archive
 from handfm.storage.archive import Archive, Header
 
@@ -53,15 +56,27 @@ def _from_version_2(saved: Archive, header: Header) -> None:
 
 def upgrade_column(state: dict[str, Any]) -> dict[str, Any]:
     """Return the state of one field, with the keys that later versions added."""
-    if "among" in state:
+    if "version" in state:
         return state
+    categories, rare = list(state.get("categories", ())), list(state.get("rare", ()))
+    seen = [*categories, *rare]
     # Before version 3, "NA" was a word to the encoder, and only a file's reader knew better.
-    seen = [*state.get("categories", ()), *state.get("rare", ())]
     has_numbers = seen and None not in (number_or_word(text, "literal") for text in seen)
-    # Version 1 read text literally. It kept no total, so each feature is taken to have come twice.
-    n_counted = state.get("n_counted") or len(seen) + len(state.get("categories", ()))
-    among = "numbers" if has_numbers else "literal"
-    return {"literal": True, **state, "n_counted": n_counted, "among": among}
+    # Cells are read with composed accents. Where both forms were stored, the composed one matches.
+    composed, taken = {}, set(seen)
+    for text in seen:
+        composed[text] = text if (nfc := unicodedata.normalize("NFC", text)) in taken else nfc
+        taken.add(nfc)
+    added = {
+        "version": 1 if state.get("literal", True) else 2,
+        "among": "numbers" if has_numbers else "literal",
+        "times": "either" if seen and all(map(moment, seen)) else "",
+        "categories": [composed[text] for text in categories],
+        "rare": [stable_hash(composed[text]) for text in rare],
+        # Version 1 kept no total, so each feature is taken to have come twice.
+        "n_counted": state.get("n_counted") or len(seen) + len(categories),
+    }
+    return Notation()._asdict() | state | added
 
 
 # Pickles, which name their classes by module.
@@ -95,10 +110,12 @@ def upgrade_encoder_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
     old: Any = Encoder()
     vars(old).update({name: v for name, v in attributes.items() if name != "_field_columns"})
     for column in attributes.get("_columns", ()):
-        kept = {"categories": getattr(column, "features", ()), "rare": getattr(column, "rare", ())}
-        state = upgrade_column(kept)
-        vars(column).update(is_literal=True, n_counted=state["n_counted"], among=state["among"])
-    return old.__getstate__()
+        notation = Notation(column.separator, only_numbers=getattr(column, "only_numbers", False))
+        vars(column).update(notation=notation, n_counted=0)
+    state = old.__getstate__()
+    for column in state["fitted"]["columns"] if state["fitted"] else ():
+        column.pop("version", None)  # so that `upgrade_column` does the rest
+    return state
 
 
 def upgrade_estimator_pickle(attributes: dict[str, Any]) -> dict[str, Any]:

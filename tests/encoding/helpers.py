@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from handfm.encoding.notation import Notation
 from handfm.storage import encoders
 
 N = 1200
@@ -33,7 +34,8 @@ def as_first_released(fitted):
     """The encoder as it loads from a file that lacks what later releases save."""
     state = encoders.write(fitted)
     for column in state["fitted"]["columns"]:
-        column.pop("literal"), column.pop("among"), column.pop("n_counted", None)
+        for key in {*Notation._fields, "n_counted"} - {"separator", "only_numbers"}:
+            column.pop(key, None)
     return encoders.read(state)
 
 

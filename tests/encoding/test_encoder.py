@@ -163,7 +163,7 @@ CELLS = {"c": WORDS, "s": NUMBERS, "b": NUMBERS, "t": WORDS | st.lists(WORDS), "
 RECORDS = st.lists(st.fixed_dictionaries(CELLS), min_size=1, max_size=8)
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:.*training never saw")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:The column")
 @settings(derandomize=True, deadline=None, max_examples=80)
 @given(RECORDS, RECORDS)
 def test_a_row_alone_is_encoded_as_it_is_in_a_table(train, new):

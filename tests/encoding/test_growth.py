@@ -21,7 +21,7 @@ def test_only_the_very_same_table_counts_once():
     first, second = ({"user": users, "item": [f"i{i % 1500}" for i in range(3000)]} for _ in "12")
     first["item"][1234] = second["item"][1234] = "once"
     second["item"][2345] = "another"
-    fitted = Encoder().fit(first)
+    fitted = Encoder(min_count=2).fit(first)
     assert "item=once" not in fitted.partial_fit(copy.deepcopy(first)).get_feature_names_out()
     assert "item=once" in fitted.partial_fit(second).get_feature_names_out()
 

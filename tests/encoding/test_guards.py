@@ -1,49 +1,73 @@
-"""Warnings about columns from which a model would learn little."""
+"""Warnings about columns that have two readings, or that have changed since training."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
-from encoding.helpers import BASKETS, TIMES, VECTORS, N, as_first_released, reloaded, warnings_of
-from scipy import sparse
+from encoding.helpers import TIMES, N, as_first_released, reloaded, warnings_of
 
-import handfm
 from handfm import Encoder
-from handfm.encoding import frames
 
 pytestmark = pytest.mark.filterwarnings("error")
+DAYS = [time.date() for time in TIMES]
+ZONED = pd.Series(TIMES).dt.tz_localize("Asia/Tokyo")
 
 
-@pytest.mark.parametrize("n", [300, N])
+@pytest.mark.parametrize("cells", [TIMES, list("abc") * 400, np.linspace(0, 1, N), [[1, 2]] * N])
+@pytest.mark.parametrize("empty", [None, np.nan, ""])
+def test_a_column_that_is_wholly_empty_is_named_once(cells, empty):
+    fitted = reloaded(Encoder().fit({"x": cells, "seldom": ["a"] + [None] * (N - 1)}))
+
+    def said(later, method=fitted.transform):
+        return warnings_of(method, {"x": later, "seldom": [None] * len(later)})
+
+    assert said([empty]) == said([empty] * 99 + [cells[0]]) == []
+    (message,) = said([empty] * 5)
+    assert "column 'x' is empty in every row" in message
+    assert said([empty] * 100) == said([empty] * 100, fitted.partial_fit) == [message]
+
+
+@pytest.mark.parametrize("n", [1, 500])
+@pytest.mark.parametrize("trained", [DAYS, TIMES, [f"{t:%d/%m/%Y %H:%M}" for t in TIMES]])
+def test_serial_numbers_where_training_had_dates_are_named(trained, n):
+    fitted = reloaded(Encoder().fit({"on": trained}))
+    for serials in (np.arange(n) + 45_350, [str(45_350.25 + i) for i in range(n)]):
+        (message,) = warnings_of(fitted.transform, {"on": serials})
+        assert "column 'on'" in message and "serial numbers" in message
+    next_year = [time.replace(2028) for time in TIMES[:n]]
+    later = [time.date() for time in next_year] if trained is DAYS else next_year
+    assert warnings_of(fitted.transform, {"on": later}) == []
+
+
+def test_dates_in_another_format_are_named_by_old_encoders_too():
+    fitted = Encoder().fit({"on": DAYS})
+    for encoder in (fitted, as_first_released(fitted)):
+        (message,) = warnings_of(encoder.transform, {"on": [f"{day:%d.%m.%Y}" for day in DAYS]})
+        assert "column 'on' has dates in a format" in message and "'2024-02-20'" in message
+        assert warnings_of(encoder.transform, {"on": DAYS}) == []
+
+
+@pytest.mark.parametrize("n", [1, 500])
 @pytest.mark.parametrize(
-    "cells, cure",
-    [
-        ([";".join(map(str, basket)) for basket in BASKETS], "separator=';'.*'tags'"),
-        ([" ".join(map(str, vector)) for vector in VECTORS], "separator=' '.*'vector'"),
-        ([f"{time:%m/%d/%Y %H:%M}" for time in TIMES], "date type"),
-        ([f"{1 + i % 9} Jan 2024 {i % 5}:00" for i in range(N)], "date type"),  # though they repeat
-        ([v[: 2 + i % 2] for i, v in enumerate(VECTORS)], "one length"),
-        ([f"row{i}" for i in range(N)], "'drop'"),
-    ],
+    "zoned",
+    [ZONED, pl.Series(ZONED), pa.array(ZONED), [f"{time.isoformat()}Z" for time in TIMES]],
+    ids=["pandas", "Polars", "Arrow", "text"],
 )
-def test_a_column_that_teaches_nothing_is_named_with_its_cure(cells, cure, n):
-    with pytest.warns(UserWarning, match=f"The column 'x' .*<other>.*{cure}") as caught:
-        fitted = Encoder().fit({"x": cells[:n], "fine": ["a"] * n})
-    assert len(caught) == 1
-    fitted.transform({"x": cells[::-1], "fine": ["a"] * N})  # and it is not said again
+def test_zoned_times_where_training_had_local_ones_are_named_and_the_reverse(zoned, n):
+    for trained, later, cause in ((TIMES, zoned, "zoned"), (zoned, TIMES, "local")):
+        fitted = reloaded(Encoder().fit({"at": trained}))
+        (message,) = warnings_of(fitted.transform, {"at": later[:n]})
+        assert f"column 'at' has {cause} times" in message
+        assert warnings_of(fitted.transform, {"at": trained[:n]}) == []
 
 
-def test_a_column_that_is_mostly_unseen_is_named_but_not_for_one_row():
-    days = [time.date() for time in TIMES]
-    fitted = Encoder().fit({"day": days, "fine": ["a"] * N})
-    table = {"day": [f"{day:%d.%m.%Y}" for day in days], "fine": ["a"] * N}
-    for encoder in (fitted, reloaded(fitted), as_first_released(fitted)):
-        said = [
-            warnings_of(encoder.transform, frames.take(table, np.arange(n) % N))
-            for n in (1, 30, 100, 5000)
-        ]
-        assert said[0] == [] and said[1] == said[2] == said[3]  # so Python shows it once
-        (message,) = said[1]
-        assert "column 'day'" in message and "never saw" in message and "'2024-02-20'" in message
-    assert warnings_of(fitted.transform, frames.take(table, range(5))) == [message]
+def test_a_short_list_of_categories_in_another_spelling_is_named():
+    fitted = Encoder().fit({"sex": ["M", "F"] * 50, "shop": ["s1", "s2"] * 50})
+    later = {"sex": ["male", "female"] * 5, "shop": ["s3", "s4"] * 5}
+    (message,) = warnings_of(fitted.transform, later)
+    assert "column 'sex'" in message and "never saw" in message and "'F'" in message
+    assert warnings_of(fitted.transform, later | {"sex": ["X"] * 10}) == []
 
 
 @pytest.mark.parametrize("n_ids", [50, 1000, 30_000])
@@ -54,8 +78,8 @@ def test_ordinary_ids_bring_no_warning(n_ids, n_rows):
     ids = rng.choice(n_ids, n_rows + 3000, p=popularity / popularity.sum())
     fitted = Encoder().fit({"user": ids[:n_rows]})
     later = ids[n_rows:]
-    one_new_user = [-1] * 500
-    for batch in (later, *np.split(later, 300), *np.split(later, 30), one_new_user):
+    one_new_user, all_new = [-1] * 500, -np.arange(1, 500)
+    for batch in (later, *np.split(later, 300), *np.split(later, 30), one_new_user, all_new):
         assert warnings_of(fitted.transform, {"user": batch}) == []
 
 
@@ -81,32 +105,21 @@ def test_amounts_that_heap_at_round_numbers_stay_binned():
         assert Encoder().fit({"x": x}).kinds_ == {"x": "binned"}
 
 
-def test_a_first_piece_that_is_too_small_for_a_price_is_named():
-    fitted = Encoder()
-    said = [warnings_of(fitted.partial_fit, {"user": i, "price": i + 0.5}) for i in range(100)]
-    assert [row for row, messages in enumerate(said) if messages] == [0, 32]
-    assert all("column 'price'" in m and "fair sample" in m for m in said[0] + said[32])
+@pytest.mark.parametrize("first", [[170, 182, 165], [None], ["09:30"], [[0.5, 1.5]]])
+def test_a_first_piece_that_is_too_small_to_decide_is_named(first):
+    table = {"x": first, "user": range(len(first)), "price": np.arange(len(first)) + 0.5}
+    (message,) = warnings_of(Encoder().partial_fit, table)
+    assert "whether 'x' hold ids or amounts" in message and "fair sample" in message
 
 
 def test_terminal_escapes_stay_text():
     evil = "\x1b[2J\x9b\n\u202e"
-    table = {evil: [f"{evil}{i}" for i in range(200)], f"n{evil}": np.arange(200) ** 2}
+    table = {evil: [f"{evil}{i}" for i in range(200)], f"x{evil}": np.arange(200) ** 2}
     fitted = Encoder()
     said = warnings_of(fitted.fit, table)
-    for wrong in ({"x": 1}, {evil: "a", f"n{evil}": evil}):
+    for wrong in ({"x": 1}, {evil: "a", f"x{evil}": evil}):
         with pytest.raises(ValueError) as caught:
             fitted.transform(wrong)
         said.append(str(caught.value))
     said += fitted.summary().split("\n")[1:]
     assert len(said) == 5 and all(text.isprintable() and r"\x1b[2J" in text for text in said)
-
-
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
-def test_a_matrix_column_far_from_zero_is_named(form):
-    X = np.random.default_rng(0).normal([20, 2000, 0, 170, 7], [12, 10, 1, 30, 0], (200, 5))
-    X[0, 4] = 0  # a flag that is nearly always on
-    model = handfm.FMRegressor(max_epochs=1)
-    (message,) = warnings_of(model.fit, form(X), X[:, 2])
-    assert "columns 1, 3 of X" in message and "Centre" in message
-    assert warnings_of(model.fit, form(X - X.mean(axis=0)), X[:, 2]) == []
-    assert warnings_of(model.fit, dict(zip("abcde", X.T, strict=True)), X[:, 2]) == []

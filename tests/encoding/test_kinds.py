@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from encoding.helpers import warnings_of
 
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.frames import CellError
@@ -80,7 +81,7 @@ def test_a_stray_word_is_reported(cells, word):
 @pytest.mark.parametrize(
     "cells",
     [
-        [f"${price}" for price in PRICES],
+        ["Free" if price < 50 else f"${price}" for price in PRICES],
         [f"{price * 10:,.2f}" for price in PRICES],
         ["unknown" if price < 50 else price for price in PRICES],
     ],
@@ -116,3 +117,64 @@ def test_real_files_read_alike_as_text_and_through_pandas(file, separator):
     from_pandas = Encoder().fit_transform(pd.read_csv(SHARED / file, sep=separator))
     assert from_text.feature_names == from_pandas.feature_names
     np.testing.assert_array_equal(from_text.indices, from_pandas.indices)
+
+
+ROWS = np.arange(3000)
+COUNTERS = {
+    "from 0": ROWS,
+    "from 1": ROWS + 1,
+    "floats": ROWS * 1.0,
+    "the last part": ROWS[2400:],
+    "filtered": ROWS[rng.random(3000) < 0.2],
+    "split and shuffled": rng.permutation(3000)[:2000],
+}
+
+
+@AS_NUMBERS_AND_TEXT
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "id", "row", "Row ID", "index", "n", "Zeile"])
+@pytest.mark.parametrize("counter", COUNTERS)
+def test_row_numbers_are_dropped_and_may_be_absent_later(name, counter, form):
+    cells = COUNTERS[counter]
+    fitted = Encoder().fit({name: form(cells), "x": ["a"] * len(cells)})
+    assert fitted.kinds_[name] == "drop" and "only numbers the rows" in fitted.summary()
+    assert len(fitted.transform({"x": "a"}).indices) == 1
+
+
+@pytest.mark.parametrize("cells", [ROWS[::50], np.tile(ROWS[:1000], 3), ROWS[:5]])
+def test_the_unnamed_index_of_pandas_is_dropped_however_it_was_thinned_or_joined(cells):
+    assert (
+        Encoder().fit({"Unnamed: 0": cells, "x": ["a"] * len(cells)}).kinds_["Unnamed: 0"] == "drop"
+    )
+
+
+@pytest.mark.parametrize(
+    "name, cells",
+    [
+        ("price", rng.permutation(3000)),
+        ("year", ROWS[1900:2025]),
+        ("day", ROWS),
+        ("x", 1_700_000_000 + np.cumsum(rng.integers(1, 5, 3000))),
+        ("x", np.cumsum(rng.integers(1, 100, 3000))),
+        ("x", rng.choice(10**5, 3000, replace=False)),
+        ("x", ROWS - 1500),
+        ("x", ROWS + 0.5),
+    ],
+)
+def test_amounts_and_times_that_happen_to_be_distinct_stay(name, cells):
+    fitted = Encoder()
+    assert all("ids or amounts" in said for said in warnings_of(fitted.fit, {name: cells}))
+    assert fitted.kinds_ == {name: "binned"}
+
+
+def test_a_table_of_row_numbers_alone_is_refused_with_the_cause():
+    with pytest.raises(ValueError, match="'row': it only numbers the rows.*another kind"):
+        Encoder().fit({"row": ROWS})
+    assert Encoder({"row": "binned"}).fit({"row": ROWS}).kinds_ == {"row": "binned"}
+
+
+def test_many_versions_stay_apart_and_prices_that_were_typed_stay_amounts():
+    versions = [f"{major}.{minor}" for major in range(1, 6) for minor in range(1, 25)] * 3
+    rows = Encoder().fit_transform({"x": versions})
+    assert [rows.feature_names[j] for j in rows.indices] == [f"x={v}" for v in versions]
+    typed = [f"{price:.2f}" if row % 2 else str(price) for row, price in enumerate(PRICES)]
+    assert Encoder().fit({"x": typed}).kinds_ == {"x": "binned"}

@@ -69,3 +69,56 @@ def test_a_no_break_space_is_a_space_except_to_an_encoder_of_the_first_release(k
 def test_an_encoder_of_the_first_release_still_splits_what_looks_like_a_list():
     old = as_first_released(Encoder().fit({"x": [["[a", "b]"]]}))
     assert names(old.transform({"x": "[a|b]"})) == ["x=[a", "x=b]"]
+
+
+_rng = np.random.default_rng(0)
+PICKED = [[f"w{j}" for j in _rng.choice(60, 4, replace=False)] for _ in range(400)]
+RAGGED = [sorted(f"w{j}" for j in _rng.choice(20, 1 + i % 3, replace=False)) for i in range(2000)]
+
+
+@pytest.mark.parametrize(
+    "lists, show",
+    [(PICKED, mark.join) for mark in (",", ", ", ";", "; ", " ", "  ", "|", "^")]
+    + [
+        (PICKED, lambda words: '{}, {} ({}) "{}"!'.format(words[0].upper(), *words[1:])),
+        ([[f"New {w}" for w in words] for words in PICKED], ", ".join),
+        ([list(map(str, basket)) for basket in BASKETS], ",".join),
+        (RAGGED, ", ".join),
+    ],
+)
+def test_text_is_split_where_cells_seldom_repeat_and_their_pieces_do(lists, show):
+    texts = [*map(show, lists), None, "N/A"]
+    expected = Encoder().fit_transform({"x": [*lists, None, None]})
+    fitted = reloaded(Encoder().fit({"x": texts}))
+    assert_same(fitted.transform({"x": texts}), expected)
+    assert_same(fitted.transform({"x": texts[0]}), expected[0])
+
+
+@pytest.mark.parametrize(
+    "name, cells",
+    [
+        ("x", [f"{a} {b}" for a, b, *_ in PICKED] * 3),
+        ("x", [f"{a}, {b}" for a, b, *_ in PICKED] * 3),
+        ("x", [f"Customer {i}" for i in range(400)]),
+        ("x", [f"person{i}@example.org" for i in range(400)]),
+        ("x", ["New York", "New Delhi", "York", "Delhi"]),
+        ("customer", [f"{a} {b}" for a, b, *_ in PICKED]),
+    ],
+)
+def test_names_stay_whole(name, cells):
+    assert Encoder().fit({name: cells}).kinds_ == {name: "categorical"}
+
+
+def test_a_column_that_is_said_to_be_tags_is_split_even_if_its_cells_repeat():
+    assert names(Encoder({"x": "tags"}).fit_transform({"x": ["a, b"] * 2})) == ["x=a", "x=b"] * 2
+    cells = ["Smith, J"] * 20 + ["Smith, J|Lee, K"]
+    assert names(Encoder({"x": "tags"}).fit_transform({"x": cells}))[0] == "x=Smith, J"
+
+
+def test_a_long_text_gives_its_first_words_and_keeps_none_that_came_once():
+    rng = np.random.default_rng(0)
+    texts = [[f"w{j}" for j in rng.permutation(700)] for _ in range(200)]
+    texts[0][0] = "someone@example.org"
+    rows = Encoder().fit_transform({"x": list(map(" ".join, texts))})
+    assert np.diff(rows.indptr).max() == 64
+    assert set(names(rows[0])) == {"x=<other>", *(f"x={word}" for word in texts[0][1:64])}

@@ -1,9 +1,13 @@
 """An encoder among scikit-learn's own models and transformers."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -68,3 +72,28 @@ def test_a_sparse_target_is_read_if_it_is_one_column():
         assert model.fit(X, sparse.csr_matrix(column)).coef_.tolist() == expected
     with pytest.raises(ValueError, match="sparse matrix of shape .*one target a row"):
         model.fit(X, sparse.csr_matrix(y))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_set_output_gives_a_frame_with_the_features_names(library):
+    table = pd.DataFrame({"a": list("xyx"), "n": [1.0, 2.0, 3.0]}, index=[7, 5, 9])
+    table = table if library is pd else pl.from_pandas(table)
+    joiner = ColumnTransformer([("e", Encoder(), ["a"]), ("s", StandardScaler(), ["n"])])
+    for step in (make_pipeline(Encoder()), joiner):
+        expected = np.asarray(clone(step).fit_transform(table))
+        step = clone(step.set_output(transform=library.__name__))
+        for frame in (step.fit_transform(table), pickle.loads(pickle.dumps(step)).transform(table)):
+            assert type(frame) is library.DataFrame
+            assert list(frame.columns) == list(step.get_feature_names_out())
+            assert library is pl or frame.index.tolist() == [7, 5, 9]
+            np.testing.assert_allclose(frame.to_numpy(), expected, rtol=1e-6)
+        assert type(step.set_output(transform="default").fit_transform(table)) is Rows
+
+
+def test_a_model_gets_rows_from_its_encoder_whatever_its_output():
+    encoder, table = Encoder().set_output(transform="pandas"), {"a": list("xy") * 10}
+    model = handfm.FMClassifier(encoder=encoder, backend="numpy").fit(table, table["a"])
+    assert model.score(table, table["a"]) == 1
+    assert type(encoder.set_output().fit_transform(table)) is pd.DataFrame
+    with pytest.raises(ValueError, match="'default' or 'pandas' or 'polars'"):
+        encoder.set_output(transform="excel")

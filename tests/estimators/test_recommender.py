@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -262,6 +263,34 @@ def test_any_checkpoint_is_finished_exactly(tmp_path):
         assert same(resumed.recommend(), whole.recommend()) and resumed.passes_ == whole.passes_
     with pytest.raises(ValueError, match="other tables"):
         handfm.load(paths[0]).set_params(warm_start=True).fit(LOG[1:])
+
+
+@pytest.mark.parametrize("change", ["add_items", "fit"])
+def test_other_threads_get_the_old_lists_until_the_new_model_is_whole(change):
+    model, seen = fit(items=ITEMS, max_epochs=1), []
+    more = {"item": np.arange(55, 70), "club": list("abc") * 5}
+    old = model.recommend([0, 1], n=70)
+
+    def ask_at_each_call(frame, *_):  # so that the test does not depend on lucky timing
+        if frame.f_globals["__name__"].startswith("handfm."):
+            seen.append(pool.submit(model.recommend, [0, 1], n=70).result())
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        before = sys.gettrace()
+        sys.settrace(ask_at_each_call)
+        try:
+            model.add_items(more) if change == "add_items" else model.fit(PAIRS[:40])
+        finally:
+            sys.settrace(before)
+    assert not same(old, model.recommend([0, 1], n=70))
+    assert len(seen) > 50 and all(same(old, lists) for lists in seen)
+
+
+def test_a_feature_of_one_item_alone_is_no_second_id():
+    items = ITEMS.assign(maker=["only one", *["big"] * (N_ITEMS - 1)])
+    terms = fit(items=items).explain(0, 0)["term"]
+    assert "item has maker=<other>" in terms
 
 
 def test_ctrl_c_keeps_what_was_learnt_and_an_error_keeps_the_old_model():

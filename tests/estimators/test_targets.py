@@ -6,6 +6,8 @@ import toys
 from sklearn import metrics as sk
 from toys import each_classifier, each_regressor, exact, quick, scores
 
+from handfm import FMClassifier
+
 
 @each_regressor
 def test_regression_metrics_have_their_standard_definitions(kind):
@@ -49,6 +51,19 @@ def test_any_two_labels(kind, labels):
     assert model.predict(X).tolist() == [labels[i] for i in plain.predict(X)]
     positive = 1 / (1 + np.exp(-scores(plain, X)))
     np.testing.assert_allclose(model.predict_proba(X), np.column_stack([1 - positive, positive]))
+
+
+@pytest.mark.skipif(not hasattr(np.dtypes, "StringDType"), reason="it came with NumPy 2")
+def test_labels_of_numpys_string_type():
+    X, y = np.eye(6), ["no", "yes"] * 3
+    typed = np.array(y, np.dtypes.StringDType())
+    model = quick(FMClassifier).partial_fit(X, typed, classes=typed[:2])
+    plain = quick(FMClassifier).partial_fit(X, y)
+    assert model.classes_.tolist() == ["no", "yes"]
+    assert model.score(X, typed) == plain.score(X, y)
+    np.testing.assert_array_equal(scores(model, X), scores(plain, X))
+    with pytest.raises(ValueError, match="None in row 1"):
+        model.fit(X[:2], np.array(["no", None], np.dtypes.StringDType(na_object=None)))
 
 
 @each_classifier

@@ -1,0 +1,142 @@
+"""Units, times of day, dates and float32, and the rules that saved encoders keep."""
+
+import unicodedata
+from datetime import time, timedelta
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from encoding.helpers import TIMES, as_first_released, reloaded
+from encoding.test_encoder import BOTH_ROUTES, assert_same, names
+
+from handfm import Encoder
+from handfm.encoding.frames import CellError
+from handfm.storage import encoders
+
+pytestmark = pytest.mark.filterwarnings("error")
+MINUTES = np.random.default_rng(0).integers(0, 1440, 300).tolist()
+
+
+def clock(minutes):
+    return time(*divmod(minutes, 60))
+
+
+@pytest.mark.parametrize("kinds", [None, {"x": "scaled"}])
+@pytest.mark.parametrize(
+    "show, number",
+    [
+        (lambda m: f"{clock(m):%H:%M}", lambda m: m / 60),
+        (lambda m: f"{clock(m):%I:%M %p}".lstrip("0"), lambda m: m / 60),
+        (lambda m: f"{clock(m):%I:%M\u202f%p}".lower(), lambda m: m / 60),
+        (clock, lambda m: m / 60),
+        (lambda m: timedelta(minutes=m), lambda m: m / 60),
+        (lambda m: np.timedelta64(m, "m"), lambda m: m / 60),
+        (lambda m: str(timedelta(minutes=3 * m - 99)), lambda m: (3 * m - 99) / 60),
+        (lambda m: str(pd.Timedelta(minutes=3 * m - 99)), lambda m: (3 * m - 99) / 60),
+        (lambda m: str(timedelta(seconds=3 * m)).removeprefix("0:"), lambda m: m / 1200),
+        (lambda m: f"{m} min", lambda m: m),
+        (lambda m: f"{m % 50} day{'s' * (m % 50 != 1)}", lambda m: m % 50),
+        (lambda m: f"{m / 10 - 40:.1f}°C", lambda m: (m - 400) / 10),
+        (lambda m: f"{m / 10}%", lambda m: m / 10),
+        (lambda m: f"${m * 2.5:,.2f}", lambda m: m * 2.5),
+    ],
+)
+def test_times_and_numbers_with_one_unit_are_numbers(show, number, kinds):
+    cells = [*map(show, MINUTES), None]
+    expected = Encoder(kinds or {"x": "binned"}).fit_transform({"x": [*map(number, MINUTES), None]})
+    fitted = reloaded(Encoder(kinds).fit({"x": cells}))
+    assert_same(fitted.transform({"x": cells}), expected)
+    assert_same(fitted.transform({"x": cells[-3:]}), expected[-3:])
+
+
+@pytest.mark.parametrize("form", [pd.Series, pl.Series, lambda cells: list(map(str, cells))])
+@pytest.mark.parametrize("show", [clock, lambda m: timedelta(minutes=m)])
+def test_typed_times_and_their_text_agree(show, form):
+    cells = list(map(show, MINUTES))
+    fitted = Encoder().fit({"x": form(cells)})
+    assert_same(fitted.transform({"x": cells}), Encoder().fit_transform({"x": cells}))
+    assert_same(fitted.transform({"x": form(cells)}), fitted.transform({"x": cells}))
+
+
+@BOTH_ROUTES
+def test_a_cell_in_another_unit_is_refused(copies):
+    lengths = Encoder().fit({"x": [f"{m} min" for m in MINUTES]})
+    assert_same(lengths.transform({"x": [109]}), lengths.transform({"x": ["109 mins"]}))
+    times = Encoder().fit({"x": list(map(clock, MINUTES))})
+    for fitted, wrong in ((lengths, "2 h"), (times, 930), (times, "noon")):
+        with pytest.raises(CellError, match="row 0.*not in the column's unit"):
+            fitted.transform({"x": [wrong] * copies})
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["3G", "4G", "5G"] * 20,
+        [f"{m % 40}{'ABC'[m % 3]}" for m in MINUTES],
+        [f"{m}@example.org" for m in MINUTES],
+        [f"{m}.jpg" for m in MINUTES],
+    ],
+)
+def test_codes_that_start_with_a_number_stay_categories(cells):
+    assert Encoder().fit({"x": cells}).kinds_ == {"x": "categorical"}
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y/%m/%d %H:%M:%S",
+        "%d/%m/%Y %H:%M",
+        "%m/%d/%y %I:%M %p",
+        "%d.%m.%Y %H:%M",
+        "%b %d, %Y %I:%M:%S %p",
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%d-%b-%Y",
+        "%m/%d/%Y",
+    ],
+)
+def test_dates_are_read_as_people_write_them(spelling):
+    times = sorted(TIMES, key=lambda time: time.day)[::4]  # the first days are all ambiguous
+    written = [f"{time:{spelling}}" for time in times]
+    typed = times if ":" in spelling else [time.date() for time in times]
+    fitted, expected = (
+        reloaded(Encoder().fit({"x": written})),
+        Encoder().fit_transform({"x": typed}),
+    )
+    assert_same(fitted.transform({"x": written}), expected)
+    assert_same(fitted.transform({"x": written[0]}), expected[0])
+
+
+def test_a_time_whose_day_and_month_could_be_either_way_round_is_refused():
+    early = [time for time in TIMES if time.day <= 12]
+    with pytest.raises(ValueError, match="Column 'x'.*with the day or with the month"):
+        Encoder().fit({"x": [f"{time:%d/%m/%Y %H:%M}" for time in early]})
+    dates = [f"{time:%d/%m/%Y}" for time in early]
+    assert names(Encoder().fit_transform({"x": dates})) == [f"x={day}" for day in dates]
+
+
+@BOTH_ROUTES
+@pytest.mark.parametrize("kinds", [None, {"x": "categorical"}, {"x": "hashed"}, {"x": "tags"}])
+def test_float32_and_its_widened_values_are_one_category(kinds, copies):
+    narrow = np.array([0.1, 0.15, 1 / 3, 1234.56, 2.5e-7] * 2 * copies, np.float32)
+    forms = [narrow, narrow.tolist(), narrow.astype(float), list(map(str, narrow.tolist()))]
+    expected = Encoder(kinds, hash_size=999).fit_transform({"x": narrow})
+    assert len(set(expected.indices)) == 5
+    for trained in forms:
+        fitted = reloaded(Encoder(kinds, hash_size=999).fit({"x": trained}))
+        for later in forms:
+            assert_same(fitted.transform({"x": later}), expected)
+
+
+def test_a_saved_encoder_does_not_take_up_the_rule_for_float32():
+    old = as_first_released(Encoder().fit({"x": [0.1, 0.2] * 2}))
+    assert names(reloaded(old).transform({"x": [float(np.float32(0.1))]})) == ["x=<other>"]
+
+
+def test_a_stored_vocabulary_with_decomposed_accents_matches():
+    state = encoders.write(as_first_released(Encoder().fit({"x": list("abc")})))
+    (column,) = state["fitted"]["columns"]
+    del column["version"]
+    column["categories"] = [unicodedata.normalize("NFD", c) for c in ("Köln", "Malmö")] + ["Malmö"]
+    cells = ["Köln", unicodedata.normalize("NFD", "Köln"), "Malmö"]
+    assert reloaded(encoders.read(state)).transform({"x": cells}).indices.tolist() == [2, 2, 4]
