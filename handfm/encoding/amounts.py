@@ -12,7 +12,6 @@ from handfm.data.rows import Array
 from handfm.encoding import lists
 from handfm.encoding.cells import Cells
 from handfm.encoding.column import Column, Entries
-from handfm.encoding.notation import Notation
 
 MOST_VALUES = 2**16  # between chunks, a stream's counts are merged to about this many values
 TRIMMED_SHARE = 0.01  # each tail is clipped at this quantile before a scale is measured
@@ -86,20 +85,13 @@ _NEGLIGIBLE = 1e-30  # a scaled value below this is no entry, and might be 0 in 
 
 
 class _Numeric(Column):
-    def __init__(self, name: str, notation: Notation) -> None:
-        super().__init__(name, notation)
-        self.seen: ValueCounts | None = EMPTY  # None once fitted
+    seen = EMPTY  # until the column is fitted
 
     def read(self, cells: Cells) -> Any:
         return cells.numbers(self.notation)
 
     def count(self, reading: Any) -> None:
-        if self.seen is not None:
-            self.seen = add_counts(self.seen, reading)
-
-    def _take_counts(self) -> ValueCounts:
-        seen, self.seen = self.seen, None
-        return seen or EMPTY
+        self.seen = add_counts(self.seen, reading)
 
 
 class Binned(_Numeric):
@@ -109,7 +101,7 @@ class Binned(_Numeric):
     edges: list[float]
 
     def finish_fit(self, n_bins: int, hash_size: int) -> None:
-        self.edges = bin_edges(self._take_counts(), n_bins)
+        self.edges, self.seen = bin_edges(self.seen, n_bins), EMPTY
 
     def width(self) -> int:
         return 2 + len(self.edges)
@@ -140,7 +132,7 @@ class Scaled(_Numeric):
     scale: float
 
     def finish_fit(self, n_bins: int, hash_size: int) -> None:
-        self.centre, self.scale = centre_and_scale(self._take_counts())
+        (self.centre, self.scale), self.seen = centre_and_scale(self.seen), EMPTY
 
     def names(self) -> Iterator[tuple[int, str]]:
         yield from super().names()
@@ -173,25 +165,22 @@ class Vector(Column):
     kind = "vector"
     centres: Array
     scales: Array
-
-    def __init__(self, name: str, notation: Notation) -> None:
-        super().__init__(name, notation)
-        self.size: int | None = None  # the first vector sets it
-        self.seen: list[ValueCounts] | None = []  # one for each place; None once fitted
+    size: int | None = None  # the first vector sets it
+    seen: tuple[ValueCounts, ...] = ()  # one for each place, until the column is fitted
 
     def read(self, cells: Cells) -> Any:
         return cells.vectors(self.notation.separator, self.size)
 
     def count(self, reading: Any) -> None:
-        if self.seen is not None and reading.shape[1]:
+        if reading.shape[1]:
             self.size = reading.shape[1]
             all_counts = self.seen or [EMPTY] * reading.shape[1]
-            self.seen = list(map(add_counts, all_counts, reading.T))
+            self.seen = tuple(map(add_counts, all_counts, reading.T))
 
     def finish_fit(self, n_bins: int, hash_size: int) -> None:
-        measured = [centre_and_scale(seen) for seen in self.seen or ()]
+        measured = [centre_and_scale(seen) for seen in self.seen]
         self.centres, self.scales = np.reshape(measured, (-1, 2)).T
-        self.size, self.seen = len(measured), None
+        self.size, self.seen = len(measured), ()
 
     def width(self) -> int:
         return 1 + len(self.centres)

@@ -187,7 +187,11 @@ class Encoder(Configurable):
             self.n_features_, self._checksum = n_features, checksum
             self._names = FeatureNames(self._columns, n_features)
 
-        guards.warn_of_changes(self._columns, given, rows := self._encode(cells))
+        try:
+            guards.warn_of_changes(self._columns, given, rows := self._encode(cells))
+        except BaseException:  # such as Ctrl-C, or a warning that the caller made an error
+            undo()
+            raise
         return rows, undo
 
     def _own_columns(self) -> list[Any]:

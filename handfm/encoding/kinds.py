@@ -105,9 +105,11 @@ def _separator_of(cells: Cells, setting: str, is_asked: bool) -> str | None:
         separator = WORDS if mark == " " else mark
         pieces = [[piece.strip() for piece in lists.items(text, separator)] for text in texts]
         counts = np.array(list(Counter(chain.from_iterable(pieces)).values()))
-        # Lists differ in length, as names like "Smith, John" do not, so they may repeat more.
-        is_ragged = mark != " " and np.bincount(list(map(len, pieces))).max() < 0.8 * len(texts)
-        seldom_repeat = _share(cells, list(cells.counts() == 1)) > (0.05 if is_ragged else 0.5)
+        # An item may come first or last in a list, but "Smith" never follows "John". Lists may
+        # therefore repeat more than names do, and still be split.
+        first, last = ({p[end] for p in pieces if len(p) > 1} for end in (0, -1))
+        are_lists = len(first & last) > len(first) / 2
+        seldom_repeat = _share(cells, list(cells.counts() == 1)) > (0.05 if are_lists else 0.5)
         if seldom_repeat and np.sum(counts == 1) < 0.4 * counts.sum():
             return separator
     return None
@@ -130,9 +132,8 @@ def _infer(cells: Cells, notation: Notation, mark: str | None) -> Choice:
         return Choice("timestamp", "times, as hour, weekday and day")
     is_varied = len(cells.distinct) > min(FEW_VALUES, max(len(cells) / 2, 4))
     if notation.unit and is_varied and named_as(cells.name) != "id":
-        return Choice(
-            "binned", "times, in hours" if ":" in notation.unit else "numbers with a unit"
-        )
+        reason = "times, in hours" if ":" in notation.unit else "numbers with a unit"
+        return Choice("binned", reason)
 
     meanings = cells.read(lambda value: values.number_or_word(value, cells.sort))
     counts = cells.counts()
@@ -218,21 +219,12 @@ def _of_words(cells: Cells, words: list[int], numbers: Array, repeats: Array) ->
     if named_as(cells.name) == "id":
         return Choice("categorical", "named like an id")
 
-    n_formatted = sum(
-        bool(_FORMATTING.search(text) and _FORMATTED_NUMBER.fullmatch(text.strip()))
-        for text in texts.values()
-    )
-    if n_formatted > FEW_VALUES and 2 * n_formatted > len(words):
-        row = cells.first_row(words)
-        raise CellError(
-            cells.name,
-            row,
-            f"{values.shown(cells.distinct[cells.codes[row]])} is not a plain number. Remove the "
-            "units and thousands separators, or make the column's kind 'categorical' or 'tags'.",
-        )
-    if not len(numbers):
+    marked = (text.strip() for text in texts.values() if _FORMATTING.search(text))
+    if sum(map(bool, map(_FORMATTED_NUMBER.fullmatch, marked))) > max(FEW_VALUES, len(words) / 2):
+        is_mistake = True  # amounts with separators, or in several currencies
+    elif not len(numbers):
         return Choice("categorical", "not numbers")
-    if _of_numbers(cells.name, numbers, repeats).kind == "binned":
+    elif _of_numbers(cells.name, numbers, repeats).kind == "binned":
         # The words would change the kind. Only many of them, as in ticket codes, may do so.
         is_mistake = len(words) <= max(min(3, len(numbers) - 1), len(numbers) // 20) or (
             number_rows > word_rows and not _are_whole(numbers)
@@ -282,7 +274,8 @@ def _are_row_numbers(name: str, numbers: Array, repeats: Array) -> bool:
     filled = n / (numbers[-1] - numbers[0] + 1)
     is_counter = n > FEW_VALUES and filled >= max(0.1, 12 / n) and numbers[0] < 1e7  # no Unix time
     is_named = named_as(name) or any(map(_TIME_WORDS.fullmatch, _words(name)))
-    return bool(is_counter) and (plain in ("id", "n", "num", "number") or not is_named)
+    may_count = plain in ("id", "n", "num", "number") or not is_named
+    return bool(is_counter and may_count and np.diff(numbers).min() == 1)
 
 
 def _of_integers(numbers: Array, repeats: Array) -> Choice:

@@ -177,8 +177,8 @@ def compact(labels: Any) -> Any:
 
 def not_a_number(value: Any) -> str:
     return (
-        f"{shown(value)} is not a plain number, in a column of numbers. Correct it, leave the "
-        "cell empty, or make the column's kind 'categorical'."
+        f"{shown(value)} is not a plain number, in a column of numbers. Write it like 1234.5, "
+        "leave the cell empty, or make the column's kind 'categorical'."
     )
 
 

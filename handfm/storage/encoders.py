@@ -91,7 +91,7 @@ def _dump_column(column: Column) -> dict[str, Any]:
     if isinstance(column, Categorical):
         state |= {"categories": list(column.features), "features": list(column.features.values())}
         state |= {"rare": list(column.rare), "rare_counts": list(column.rare.values())}
-        state |= {"n_counted": column.n_counted}
+        state["n_counted"] = column.n_counted
     elif isinstance(column, Binned):
         state["edges"] = list(column.edges)
     elif isinstance(column, Scaled):
@@ -150,11 +150,10 @@ def _restored(column: Column, state: dict[str, Any]) -> Column:
         column.rare = _pairs(state, "rare", int, "rare_counts")
         column.n_counted = _get(state, "n_counted", int)
     elif isinstance(column, Binned):
-        column.seen, column.edges = None, _get(state, "edges", list, float)
+        column.edges = _get(state, "edges", list, float)
         bounds = [-math.inf, *column.edges, math.inf]
         _require(all(low < high for low, high in pairwise(bounds)), "bin edges do not rise")
     elif isinstance(column, Scaled):
-        column.seen = None
         column.centre, column.scale = _get(state, "centre", float), _get(state, "scale", float)
         _require(math.isfinite(column.centre) and 0 < column.scale < math.inf, "a scale is wrong")
     elif isinstance(column, Hashed):
@@ -164,7 +163,7 @@ def _restored(column: Column, state: dict[str, Any]) -> Column:
         centres, scales = (np.array(_get(state, key, list, float)) for key in ("centres", "scales"))
         _require(len(centres) == len(scales), "centres and scales differ")
         _require(bool(np.isfinite([centres, scales]).all() and all(scales > 0)), "a scale is wrong")
-        column.seen, column.size, column.centres, column.scales = None, len(scales), centres, scales
+        column.size, column.centres, column.scales = len(scales), centres, scales
     return column
 
 

@@ -8,6 +8,7 @@ import pytest
 from encoding.helpers import TIMES, N, as_first_released, reloaded, warnings_of
 
 from handfm import Encoder
+from handfm.storage import encoders
 
 pytestmark = pytest.mark.filterwarnings("error")
 DAYS = [time.date() for time in TIMES]
@@ -123,3 +124,11 @@ def test_terminal_escapes_stay_text():
         said.append(str(caught.value))
     said += fitted.summary().split("\n")[1:]
     assert len(said) == 5 and all(text.isprintable() and r"\x1b[2J" in text for text in said)
+
+
+def test_a_warning_that_is_an_error_leaves_the_encoder_as_it_was():
+    fitted = Encoder().fit({"on": DAYS})
+    before = encoders.write(fitted)
+    with pytest.raises(UserWarning, match="serial numbers"):
+        fitted.partial_fit({"on": [45_350]})
+    assert encoders.write(fitted) == before

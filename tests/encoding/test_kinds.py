@@ -156,6 +156,7 @@ def test_the_unnamed_index_of_pandas_is_dropped_however_it_was_thinned_or_joined
         ("x", 1_700_000_000 + np.cumsum(rng.integers(1, 5, 3000))),
         ("x", np.cumsum(rng.integers(1, 100, 3000))),
         ("x", rng.choice(10**5, 3000, replace=False)),
+        ("x", ROWS * 5),
         ("x", ROWS - 1500),
         ("x", ROWS + 0.5),
     ],

@@ -84,6 +84,7 @@ RAGGED = [sorted(f"w{j}" for j in _rng.choice(20, 1 + i % 3, replace=False)) for
         ([[f"New {w}" for w in words] for words in PICKED], ", ".join),
         ([list(map(str, basket)) for basket in BASKETS], ",".join),
         (RAGGED, ", ".join),
+        ([[f"w{j}" for j in _rng.choice(40, 2, replace=False)] for _ in range(2000)], " ".join),
     ],
 )
 def test_text_is_split_where_cells_seldom_repeat_and_their_pieces_do(lists, show):
@@ -99,6 +100,7 @@ def test_text_is_split_where_cells_seldom_repeat_and_their_pieces_do(lists, show
     [
         ("x", [f"{a} {b}" for a, b, *_ in PICKED] * 3),
         ("x", [f"{a}, {b}" for a, b, *_ in PICKED] * 3),
+        ("x", [f"Last{i}, First{j}" for i, j in _rng.integers(40, size=(2000, 2))]),
         ("x", [f"Customer {i}" for i in range(400)]),
         ("x", [f"person{i}@example.org" for i in range(400)]),
         ("x", ["New York", "New Delhi", "York", "Delhi"]),
