@@ -149,11 +149,14 @@ class Training:
                 stopping.restore_best(chosen.weights)  # a solver may carry a part of it over
                 self._run_stages(chosen.refit(all_rows, state.best_epoch))
                 stopping.best_params = {}  # the refit is complete, so nothing is to be restored
-            return state
         finally:
             stopping.restore_best(chosen.weights)
             solver.finish(chosen)
             state.unfinished_fit = None
+            if given.early_stopping:
+                state.weights.validated_epochs = state.best_epoch
+        solver.cold_start()
+        return state
 
     def _initialize(self, schema: Any, solver: Solver, refit: bool) -> EarlyStopping:
         """Make the weights and the new state. A checkpoint's early stopping goes on as it was."""

@@ -10,9 +10,10 @@ from typing import IO
 
 import numpy as np
 
+from handfm.data import repeats
 from handfm.data.examples import Examples, concatenate
 from handfm.data.messages import setting
-from handfm.data.rows import Array
+from handfm.data.rows import Array, Rows
 from handfm.data.statistics import DataStatistics
 
 SPLIT = 2  # tells the split's random stream from the others that follow from the same seed
@@ -29,6 +30,7 @@ class Dataset:
     has_classes: bool
     linear_only: Array = field(default_factory=lambda: np.empty(0, np.intp))  # feature numbers
     feature_fields: Array | None = None  # (features,) given if a table says where each belongs
+    other_features: dict[int, int] = field(default_factory=dict)  # each field's `<other>`, if any
 
     def __iter__(self) -> Iterator[Examples]:
         return iter(self.chunks)
@@ -43,6 +45,9 @@ class Dataset:
 
     def followed_by(self, more: Dataset) -> Dataset:
         return replace(self, chunks=[concatenate([*self, *more])])
+
+    def without_copies(self) -> Dataset:
+        return replace(self, chunks=list(map(repeats.without_copies, self)))
 
     def split(self, fraction: float, hold_out: str, seed: int) -> tuple[Dataset, Dataset] | None:
         """Return a training set and a validation set, or None if there are too few rows."""
@@ -88,8 +93,8 @@ class ChunkFile:
     file: IO[bytes]
     offsets: list[int]  # where each chunk starts in the file
     class_weights: Array = field(default_factory=lambda: np.ones(2))
-    # Given how many rows came before a chunk and how many it has, this says which ones to read.
-    select: Callable[[int, int], Array] = lambda first_row, n: np.ones(n, bool)
+    # Given how many rows came before a chunk, and the chunk's rows, this says which ones to read.
+    select: Callable[[int, Rows], Array] = lambda first_row, rows: np.ones(len(rows), bool)
     appended: Iterable[Examples] = ()  # these are in memory, and are read last
 
     @classmethod
@@ -106,7 +111,7 @@ class ChunkFile:
         for offset in self.offsets:
             self.file.seek(offset)
             rows, y, weight = pickle.load(self.file)
-            weight = weight * self.select(first_row, len(y))
+            weight = weight * self.select(first_row, rows)
             first_row += len(y)
             if len((examples := Examples(rows, y, weight).weighted(self.class_weights)).y):
                 yield examples
@@ -127,18 +132,26 @@ class StreamedDataset(Dataset):
     def followed_by(self, more: Dataset) -> Dataset:
         return replace(self, chunks=replace(self.chunks, appended=more))
 
+    def without_copies(self) -> Dataset:
+        return self  # a copy may be in any other chunk, so `split` only keeps copies together
+
     def split(self, fraction: float, hold_out: str, seed: int) -> tuple[Dataset, Dataset] | None:
         fraction = min(fraction, max(self.chunk_rows, STREAM_VALIDATION_ROWS) / self.n_rows)
 
-        def is_valid(first_row: int, n: int) -> Array:
+        def by_content(first_row: int, rows: Rows) -> Array:
+            return repeats.row_hashes(rows).sum(axis=1) / 2**64 < fraction
+
+        def by_place(first_row: int, rows: Rows) -> Array:
             if hold_out == "last":
-                return first_row + np.arange(n) >= self.n_rows - round(fraction * self.n_rows)
+                return first_row + np.arange(len(rows)) >= self.n_rows - round(fraction * self.n_rows)
             # Row i always gets the ith random number, whatever the size of the chunks.
             bits = np.random.PCG64([seed, SPLIT]).advance(first_row)
-            return np.random.Generator(bits).random(n) < fraction
+            return np.random.Generator(bits).random(len(rows)) < fraction
 
-        valid = list(replace(self.chunks, select=is_valid))
-        rest = replace(self.chunks, select=lambda first_row, n: ~is_valid(first_row, n))
+        is_valid, valid = by_content, list(replace(self.chunks, select=by_content))
+        if hold_out == "last" or not (valid and repeats.has_copies(concatenate(valid))):
+            is_valid, valid = by_place, list(replace(self.chunks, select=by_place))
+        rest = replace(self.chunks, select=lambda first_row, rows: ~is_valid(first_row, rows))
         if not (valid and any(rest)):
             return None
         return self._if_usable(replace(self, chunks=rest), concatenate(valid), hold_out)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from handfm.data import repeats
 from handfm.data.examples import Examples
 from handfm.data.rows import Array, Rows
 
@@ -44,8 +45,11 @@ class DataStatistics:
         self.n_rows = self.longest = 0
         self.entries = self.pairs = 0.0  # summed over the rows, without the linear-only features
         self.weight = self.mean = self.variance = 0.0  # the total weight, and y's weighted moments
+        self.sketch = np.empty(0, np.uint64)  # tells how many of the rows another set has too
         self._hash = hashlib.sha256()
-        for rows, y, weight in chunks:
+        for chunk in chunks:
+            rows, y, weight = chunk
+            self.sketch = repeats.sketch(self.sketch, repeats.example_hashes(chunk))
             self._add_rows(rows)
             self._add_targets(y, weight)
             for array in (rows.indptr, y, weight):

@@ -74,6 +74,10 @@ class FeatureNames(Sequence[str]):
             self._built = [named[feature] for feature in range(self._count)]
         return self._built
 
+    def other_features(self) -> dict[int, int]:
+        """Return the number of the feature `<other>`, for each field that has one."""
+        return {field: c.other for field, c in enumerate(self._columns) if hasattr(c, "other")}
+
     def __len__(self) -> int:
         return self._count
 

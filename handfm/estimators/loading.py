@@ -40,7 +40,7 @@ def load_libffm_model(path: FilePath) -> FFMClassifier:
     """Read a model that libffm's `ffm-train` wrote.
 
     The result has the classes 0 and 1, and no bias or linear term. It can be saved, explained
-    and trained further. AdaGrad's sums are not read, so further training initializes them again.
+    and trained further.
     """
     model, state = FFMClassifier(), libffm.read(path)
     model.set_params(fit_intercept=False, fit_linear=False, normalize=state.schema.normalize)

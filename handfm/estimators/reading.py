@@ -13,6 +13,7 @@ from handfm.data.examples import Examples
 from handfm.data.messages import in_argument, warn
 from handfm.data.rows import Array, Rows
 from handfm.encoding import frames, targets
+from handfm.encoding.assembly import FeatureNames
 from handfm.encoding.encoder import Encoder, fit_chunks
 from handfm.encoding.schema import Schema
 from handfm.encoding.targets import LabelCounts
@@ -131,6 +132,8 @@ class Reader:
         class_weights = self._class_weights(schema.classes, data)
         if not any(data := data.weighted(class_weights)):
             raise ValueError("There are no rows, or all have a weight of zero: nothing to learn.")
+        if isinstance(names := schema.feature_names, FeatureNames):
+            data.other_features = names.other_features()
         if eval_set is None:
             return data, None
         with in_argument("eval_set"):

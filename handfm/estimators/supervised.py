@@ -38,6 +38,8 @@ from handfm.training import FittedState, OtherDataError, will_refit
 
 Self = TypeVar("Self", bound="Estimator")
 SOLVERS: dict[str, type[SupervisedSolver]] = {"sgd": Sgd, "als": Als, "gibbs": Gibbs}
+ONE_EPOCH = {"max_epochs": 1, "refit": False, "early_stopping": False}
+SMALL_UPDATE = 0.75  # of the data that a model has already been trained on
 BACKUP_IN_MEMORY = 2**24  # bytes. A larger backup goes to disk, so continuing needs no more memory
 
 
@@ -229,8 +231,8 @@ class Estimator(Base, Hyperparameters):
                 f"{setting('solver', self.solver)} needs all the rows at once. "
                 f"{either('Call fit', 'Leave out --stream')}, or use {setting('solver', 'sgd')}."
             )
-        overrides: dict[str, Any] = {"max_epochs": 1, "refit": False} if is_partial else {}
-        overrides |= {"early_stopping": False} if is_partial or solver.is_sampler else {}
+        overrides: dict[str, Any] = dict(ONE_EPOCH) if is_partial else {}
+        overrides |= {"early_stopping": False} if solver.is_sampler else {}
         refits = will_refit(self._hyperparameters(**overrides), eval_set is not None, previous)
         empty = Schema(np.dtype(self.dtype).name, bool(self.normalize), model.field_aware)
         fields, class_weight = (getattr(self, name, None) for name in ("fields", "class_weight"))
@@ -251,10 +253,14 @@ class Estimator(Base, Hyperparameters):
                 with in_argument("eval_set"):
                     schema, rows = reader.extended_schema(schema, eval_set[0])[0], None
             data, validation_set = reader.datasets(schema, X, rows, y, weight, eval_set)
+            if not is_partial and (self.early_stopping or self.l2_factors == "auto"):
+                data = data.without_copies()
             for _, y_valid, _ in validation_set or ():
                 if len(y_valid) == 0 or (self.metric == "auc" and np.ptp(y_valid) == 0):
                     raise ValueError("eval_set needs rows, and for metric='auc', both classes.")
             data.feature_fields = schema.feature_fields() if solver.is_sampler else None
+            if previous is not None and previous.unfinished_fit is None:
+                overrides |= self._how_to_continue(previous.weights, data, eval_set is None)
             if previous is not None:
                 _back_up(previous, data, files, undo)
             if self.verbose and (previous is None or not is_partial):
@@ -268,6 +274,23 @@ class Estimator(Base, Hyperparameters):
             finally:
                 if vars(self).get("_fitted") is not before:  # the new state stays, so undo nothing
                     undo.pop_all()
+
+    def _how_to_continue(self, weights: Weights, data: Dataset, would_split: bool) -> dict[str, Any]:
+        """Return the hyperparameters that keep a model from forgetting its earlier rows."""
+        statistics = data.statistics
+        if self._solver().needs_all_rows:
+            counts = np.zeros(data.shape[0])
+            counts[statistics.features] = statistics.counts
+            if np.mean((counts[: len(weights.counts)] < weights.counts)[weights.counts > 0]) > 0.1:
+                raise ValueError(
+                    f"{setting('solver', self.solver)} would forget the rows that the model was "
+                    "trained on, as these do not include them. Fit on all the rows, old and new."
+                )
+        elif would_split and self.early_stopping:
+            # A fifth of a few rows can't tell when to stop, and would never be trained on.
+            is_small = statistics.counts.sum() < SMALL_UPDATE * weights.counts.sum()
+            return ONE_EPOCH if is_small else {}
+        return {}
 
     def _require_same_model(self, previous: FittedState, changed: list[str]) -> None:
         """Refuse a change of a hyperparameter that the existing weights could not follow."""

@@ -27,6 +27,7 @@ class BaseWeights:
     seed: int = 0  # together with `epochs`, this is the whole random state
     epochs: int = 0
     steps: int = 0  # the optimizer's steps, where it counts them
+    validated_epochs: int = 0  # the best epoch of the last fit that had early stopping
 
 
 class Solver(ABC):
@@ -80,3 +81,6 @@ class Solver(ABC):
 
     def finish(self, chosen: Solver) -> None:  # noqa: B027
         """End the fit. `chosen` is this solver or, if that was better, its linear baseline."""
+
+    def cold_start(self) -> None:  # noqa: B027
+        """Prepare the finished model for the ids that it has never seen."""

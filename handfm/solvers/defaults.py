@@ -18,9 +18,11 @@ from handfm.solvers.weights import INITIALIZATION, Weights, in_blocks
 
 LEARNING_RATES = {"sgd": 0.01, "adagrad": 0.1, "adam": 0.002}
 DECAY = 0.2  # multiplies the learning rate in one more epoch at the end of a refit
-LINEAR_PRIOR = 3.0
+LINEAR_PRIOR = 4.0
 FULL_FIELD = 5  # entries. A longer field, such as a text, must not silence the other fields
-FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1  # the schedule of V's penalty
+FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1  # the penalties' schedule
+SAFE_EPOCHS = 6  # the schedule goes no further, unless validation can tell when it has gone too far
+RARE_ROWS = 2  # for each entry in a row. Without validation, a feature in fewer rows gets little V
 USUAL_ROW = 20  # entries. V's steps are larger in shorter rows, and smaller in longer ones
 LONG_ROW = 100  # entries. With more than this, a step over all of them would overshoot
 USUAL_COUNT = 30  # rows. A more frequent feature's w converges early, and then needs smaller steps
@@ -32,6 +34,11 @@ def learning_rate(given: Hyperparameters) -> float:
     return LEARNING_RATES[given.optimizer] if rate == "auto" else float(rate)
 
 
+def strength(epochs_done: int) -> float:
+    """The penalties are relaxed in each epoch, so early stopping also chooses their strength."""
+    return max(FIRST_STRENGTH * RELAXATION**epochs_done, LAST_STRENGTH)
+
+
 def linear_l2(counts: Array, entries_per_field: float) -> Array:
     """Return λ for each w. It applies once in each of the feature's rows, so all totals are equal.
 
@@ -40,15 +47,13 @@ def linear_l2(counts: Array, entries_per_field: float) -> Array:
     return LINEAR_PRIOR * min(entries_per_field, FULL_FIELD) / counts
 
 
-def factor_l2(counts: Array, partners: float, noise: float, epochs_done: int) -> Array:
-    """Return λ for each V: at first enough to cancel what noise alone would teach, and then less.
+def factor_l2(counts: Array, partners: float, noise: float) -> Array:
+    """Return λ for each V, which is enough to cancel what noise alone would teach.
 
     Over a feature's rows, a real effect adds up to `count`, and noise to only
-    noise × √(count × partners). A total penalty of that size keeps the first and removes the
-    second. It is relaxed in each epoch, so early stopping also chooses its strength.
+    noise × √(count × partners). A total penalty of that size keeps the first and removes the second.
     """
-    strength = max(FIRST_STRENGTH * RELAXATION**epochs_done, LAST_STRENGTH)
-    return strength * noise * np.sqrt(partners / counts)
+    return noise * np.sqrt(partners / counts)
 
 
 def score_unit(weights: Weights, given: Hyperparameters) -> float:
@@ -78,8 +83,13 @@ def initialize_factors(
         V[chosen] = initial
 
 
-def rule(weights: Weights, given: Hyperparameters, features: Any = ...) -> Rule:
-    """Return the learning rate, and the unit and λ of the parameters that these features use."""
+def rule(
+    weights: Weights, given: Hyperparameters, features: Any = ..., may_overfit: bool = False
+) -> Rule:
+    """Return the learning rate, and the unit and λ of the parameters that these features use.
+
+    Training `may_overfit` if it has seen these rows before, and early stopping is off.
+    """
     model, scales, is_plain = weights.model, weights.scales, given.optimizer == "sgd"
     y_unit = score_unit(weights, given) / weights.gain
     V_unit, noise = model.factor_unit(y_unit), scales.noise
@@ -92,12 +102,16 @@ def rule(weights: Weights, given: Hyperparameters, features: Any = ...) -> Rule:
     if given.learning_rate == "auto" and not is_plain:
         w_gain, V_gain = np.minimum(USUAL_COUNT / counts, 1) ** 0.25, _row_gain(weights)
     partners = model.partners(scales.entries, weights.n_fields)
-    l2_V = factor_l2(counts, partners, noise, weights.epochs)
+    l2_V, epochs = factor_l2(counts, partners, noise), weights.epochs
     l2_w = linear_l2(counts, model.entries_per_field(scales.entries, weights.n_fields))
+    if may_overfit:  # a few rare features are enough to tell a row from all others, and memorize it
+        l2_V *= 1 + RARE_ROWS * scales.entries / counts
+        epochs = min(epochs, max(SAFE_EPOCHS, weights.validated_epochs))
 
     def l2(value: Any, automatic: Any, unit: float) -> Any:
-        strength = automatic * scales.weight * magnitudes**2 if value == "auto" else value
-        return strength / (1.0 if is_plain else scales.weight) / unit**2
+        if value == "auto":
+            value = strength(epochs) * automatic * scales.weight * magnitudes**2
+        return value / (1.0 if is_plain else scales.weight) / unit**2
 
     rates = weights.rates
     with np.errstate(over="ignore"):  # absurd values end as divergence, whose advice is to scale

@@ -13,6 +13,7 @@ from handfm.models.fm import Linear
 from handfm.reference.training import Rule, train_row
 from handfm.solvers import defaults, scoring
 from handfm.solvers.base import DivergenceError, Metrics, Solver, Stages
+from handfm.solvers.cold_start import calibrate_unseen
 from handfm.solvers.progress import Progress
 from handfm.solvers.supervised import SupervisedSolver
 from handfm.solvers.weights import DROPOUT, ORDER, SHARED_INITIALIZATION, THREADS, Weights
@@ -94,8 +95,10 @@ class Sgd(SupervisedSolver):
 
     def rule(self) -> Rule:
         """Return this epoch's learning rate and penalties."""
-        features = self.training_set.statistics.features
-        return defaults.rule(self.weights, self.hyperparameters, features)
+        features, given = self.training_set.statistics.features, self.hyperparameters
+        may_overfit = not given.early_stopping and self.share_new < 0.5
+        self.share_new = 0.0
+        return defaults.rule(self.weights, given, features, may_overfit)
 
     def rows_per_call(self, chunk: Examples, order: Array) -> int:
         """Return how many rows one call of the stepper gets. Ctrl-C has to wait for that call."""
@@ -193,6 +196,11 @@ class Sgd(SupervisedSolver):
     def finish(self, chosen: Solver) -> None:
         if chosen is not self:
             self.weights.replace_by_linear(chosen.weights)
+
+    def cold_start(self) -> None:
+        if self.has_all_rows and self.hyperparameters.fit_linear and self.model.has_kernel:
+            with np.errstate(all="ignore"):
+                calibrate_unseen(self.weights, self.training_set, self.scores)
 
     def end_of_refit(self) -> Stages:
         """Remove the noise of the last steps, which bias the model towards the last rows."""

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from handfm.data import repeats
 from handfm.data.dataset import Dataset
 from handfm.data.rows import Array, Rows
 from handfm.losses import HIGHER_IS_BETTER, Loss
@@ -30,6 +31,7 @@ class SupervisedSolver(Solver):
     model: Model
     loss: Loss
 
+    share_new = 1.0  # of the training rows, which the weights have not been trained on yet
     description: ClassVar[str]  # completes the error "... does not apply to {description}"
     refuses: ClassVar[tuple[str, ...]] = ("n_draws",)  # hyperparameters that it can't honour
     needs_all_rows: ClassVar[bool] = False  # if so, neither a stream nor `partial_fit` will do
@@ -79,6 +81,8 @@ class SupervisedSolver(Solver):
                 self.weights.model = model
         self.weights.seed = seed
         self.initialize_params(self._add_statistics(), earlier)
+        statistics = self.training_set.statistics
+        self.has_all_rows = np.allclose(self.weights.counts[statistics.features], statistics.counts)
 
     def refit(self, all_rows: Dataset, best_epoch: int) -> Stages:
         solver = replace(self, training_set=all_rows, validation_set=None)
@@ -123,10 +127,17 @@ class SupervisedSolver(Solver):
         is_new = weights.counts[seen] == 0
         had_no_vector = is_new | ~weights.paired[seen]
         weights.magnitudes[seen[is_new]] = statistics.magnitudes()[is_new]
-        weights.paired[seen] = True
+        weights.paired[seen] = not weights.is_linear
         weights.paired[statistics.linear_only] = False
-        if not self._has_counted(weights):  # another epoch on the same rows is not more data
-            weights.counts[statistics.features] += statistics.counts
+        self.share_new = 0.0  # another epoch on the same rows is not more data
+        if not self._has_counted(weights):
+            self.share_new = repeats.share_of_new_rows(statistics.sketch, weights.sketch)
+            counts = statistics.counts[statistics.counts > 0]
+            earlier = 0 if self.needs_all_rows else weights.counts[seen]
+            is_added = is_new | self.needs_all_rows
+            weights.counts[seen] = earlier + np.where(is_added, 1, self.share_new) * counts
+            unknown = statistics.sketch[~np.isin(statistics.sketch, weights.sketch)]
+            weights.sketch = repeats.sketch(weights.sketch, unknown)
             if weights.scales.rows < ROWS_FOR_SCALES:
                 scales, dtype = statistics.scales(weights.scales), weights.counts.dtype.name
                 fit_intercept = self.hyperparameters.fit_intercept

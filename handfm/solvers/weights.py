@@ -21,8 +21,11 @@ from handfm.reference.batch import Arrays
 from handfm.solvers.base import BaseWeights
 
 STATE_ARRAYS = {"sgd": 0, "adagrad": 1, "adam": 2}  # how many each block of parameters has
+PAST_SQUARES = 2.5  # what a row is taken to have added to G: ten epochs with a gradient of a half
 ACCUMULATOR = 1.0  # AdaGrad's G starts here, so a feature's first few rows move it gently
 FEATURE_STATISTICS = ("paired", "counts", "magnitudes")  # the attributes that describe features
+_PROGRESS = ("seed", "epochs", "validated_epochs", "scales", "digest", "sketch", "is_linear")
+_PROGRESS += ("offset", "gain")
 # Each use of random numbers has a stream of its own, so that one never disturbs another.
 INITIALIZATION, SHARED_INITIALIZATION, ORDER, DROPOUT, THREADS = 0, 1, 3, 4, 5  # the split has 2
 
@@ -50,8 +53,11 @@ class Weights(BaseWeights):
     rates: Array  # (features, 4) scratch for SGD: the units and the λ of w and V
     capacity: int  # how many features the arrays' memory has room for
     optimizer: str = "sgd"
+    is_pooled: bool = False  # whether `state` is a `pooled_state`, as after loading a file
     scales: Scales = Scales()
     digest: str | None = ""  # of the rows that were counted last, or None if that is unknown
+    sketch: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # of all counted rows
+    is_linear: bool = False  # whether the linear baseline won, so that no feature is ever paired
     offset: float = 0.0  # score = offset + gain × the formula's. Only a user's own model needs them
     gain: float = 1.0
     cache: dict[str, Any] = field(default_factory=dict)  # a backend's views of the arrays
@@ -109,6 +115,7 @@ class Weights(BaseWeights):
                 theta[...] = 0
             self.paired[...], self.counts[...], self.magnitudes[...] = True, 0, 1
             self.epochs, self.steps, self.scales, self.digest = 0, 0, Scales(), ""
+            self.sketch = self.sketch[:0]
             self.reset_optimizer()
             yield
         except BaseException:
@@ -147,12 +154,26 @@ class Weights(BaseWeights):
             for array in state:
                 array[where] = ACCUMULATOR if self.optimizer == "adagrad" else 0
 
+    def pooled_state(self) -> dict[str, tuple[Array, ...]]:
+        """Return the optimizer's state with only the mean of each vector, which nearly serves."""
+        return {name: tuple(self._pooled(name, a) for a in own) for name, own in self.state.items()}
+
+    def allocate_pooled_state(self, optimizer: str) -> None:
+        self.optimizer, self.is_pooled = optimizer, True
+        for name, theta in self.params.items():
+            ones = (np.ones_like(self._pooled(name, theta)) for _ in range(STATE_ARRAYS[optimizer]))
+            self.state[name] = tuple(ones)
+
+    def _pooled(self, name: str, array: Array) -> Array:
+        has_vectors = name in self.model.per_feature and array.ndim > 1
+        return array.mean(-1, keepdims=True) if has_vectors else array
+
     def resized(self, n_features: int, n_fields: int, optimizer: str) -> Weights:
         """Return weights of this size to train further. They share these arrays if they can."""
         old = len(self.counts)
         fits = old == n_features or (self.model.has_kernel and n_features <= self.capacity)
         same_fields = n_fields <= self.n_fields or not self.model.field_aware
-        if not (fits and same_fields and optimizer == self.optimizer):
+        if self.is_pooled or not (fits and same_fields and optimizer == self.optimizer):
             return self._copied(n_features, n_fields, optimizer)
         new = replace(self, params=dict(self.params), state=dict(self.state), cache={})
         if n_features > old:
@@ -172,24 +193,27 @@ class Weights(BaseWeights):
         room = n_features // 4 + 1024 if n_features > len(self.counts) else 0
         shape, dtype = (n_features, n_fields), self.counts.dtype
         new = Weights.zeros(self.model, self.loss, shape, dtype, optimizer, room)
-        for name in ("seed", "epochs", "scales", "digest", "offset", "gain"):
-            setattr(new, name, getattr(self, name))
-        pairs = [(getattr(self, name), getattr(new, name)) for name in FEATURE_STATISTICS]
-        pairs += [(theta, new.params[name]) for name, theta in self.params.items()]
-        if optimizer == self.optimizer:
-            new.steps = self.steps
-            for name, arrays in self.state.items():
-                pairs += zip(arrays, new.state[name], strict=True)
-        for old, roomy in pairs:
-            roomy[(*map(slice, old.shape), ...)] = old
+        vars(new).update({name: getattr(self, name) for name in _PROGRESS})
+        for name in FEATURE_STATISTICS:
+            getattr(new, name)[: len(self.counts)] = getattr(self, name)
+        new.steps = self.steps if optimizer == self.optimizer else 0
+        for name, theta in self.params.items():
+            known: Any = (*map(slice, theta.shape), ...)
+            new.params[name][known] = theta
+            if optimizer == self.optimizer:
+                for array, old in zip(new.state[name], self.state[name], strict=True):
+                    array[known] = old
+            elif optimizer == "adagrad":  # from G = 1, the first steps would undo the training
+                rows = self.counts if name in self.model.per_feature else self.counts.max()
+                new.state[name][0][known].T[...] += PAST_SQUARES * rows
         return new
 
     def replace_by_linear(self, linear: Weights) -> None:
-        """Take a linear model's w0 and w, and drop V. Further training initializes V again."""
-        self.params["V"][...], self.paired[...] = 0, False
+        """Take a linear model's w0 and w, and drop V for good."""
+        self.params["V"][...], self.paired[...], self.is_linear = 0, False, True
         self.counts[...], self.magnitudes[...] = linear.counts, linear.magnitudes
         self.epochs, self.steps = linear.epochs, linear.steps
-        self.scales, self.digest = linear.scales, linear.digest
+        self.scales, self.digest, self.sketch = linear.scales, linear.digest, linear.sketch
         self.reset_optimizer()
         for name in ("w0", "w"):
             ours, theirs = ((one.params[name], *one.state[name]) for one in (self, linear))

@@ -73,7 +73,14 @@ def write(file: IO[bytes], header: Header, arrays: Arrays) -> None:
             raise ValueError(f"The model's {name} holds NaN or infinity. Correct it, or fit again.")
     header = {"format": FORMAT, "version": VERSION} | header
     text = json.dumps(header, default=lambda value: value.tolist())
-    np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)  # type: ignore[arg-type]
+    with zipfile.ZipFile(file, "w", compresslevel=1) as archive:
+        for name, array in ({"header": np.frombuffer(text.encode(), np.uint8)} | arrays).items():
+            # Trained numbers can't be compressed, and trying is slow. Untrained ones are all equal.
+            sample = array.flat[:: array.size // 1000 + 1]
+            is_repetitive = array.size > 1000 and np.mean(sample[1:] == sample[:-1]) > 0.3
+            archive.compression = zipfile.ZIP_DEFLATED if is_repetitive else zipfile.ZIP_STORED
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 @contextmanager

@@ -39,19 +39,19 @@ def read(path: FilePath) -> FittedState[Schema, Weights]:
         require_memory(size, f"Loading {path}", "Use a machine with more memory.")
         weights = Weights.zeros(FFM(k), LOSSES["logistic"], (n_features, n_fields), "float32")
         lanes = _lanes(file, size, n_features * n_fields, k)
-        for V in _blocks(weights.params["V"]):
+        weights.allocate_pooled_state("adagrad")
+        for block in _blocks(weights.params["V"]):
+            V, G = weights.params["V"][block], weights.state["V"][0][block]
             shape = (len(V), n_fields, -(-k // lanes), 2, lanes)
             stored = np.frombuffer(file.read(4 * int(np.prod(shape))), "<f4").reshape(shape)
-            padded = stored[..., 0, :].reshape(len(V), n_fields, -1)
-            if not np.isfinite(padded).all() or padded[..., k:].any():
+            padded, sums = (stored[..., i, :].reshape(len(V), n_fields, -1) for i in (0, 1))
+            if not np.isfinite(stored).all() or padded[..., k:].any():
                 raise ValueError(
                     f"{path} holds NaN, infinity or stray numbers: it is damaged, or its training "
                     "diverged. Copy or train it again."
                 )
-            V[...] = padded[..., :k]
-    weights.counts[...] = (
-        1  # every feature has its V already, which training must not initialize again
-    )
+            V[...], G[...] = padded[..., :k], sums[..., :k].mean(-1, keepdims=True).clip(1)
+    weights.counts[...] = 1  # so that training does not initialize any V again
     schema = Schema("float32", normalize, True, n_features, n_fields, classes=np.array([0, 1]))
     return FittedState(schema, weights)
 
@@ -74,7 +74,7 @@ def write(path: FilePath, state: FittedState[Schema, Weights], estimator: str) -
     if schema.numbering is not None:
         raise ValueError(
             "libffm can't number each field's indices apart, as this model does. Train on a file "
-            f"in which no two fields share an index, without {option('per_field', True)}."
+            f"in which no two fields share an index, or with {option('per_field', False)}."
         )
     V = weights.params["V"]
     n_features, n_fields, k = V.shape
@@ -82,7 +82,7 @@ def write(path: FilePath, state: FittedState[Schema, Weights], estimator: str) -
         raise ValueError("The factors are too large for libffm's float32. Scale the values.")
     with atomic_write(path) as file:
         file.write(_HEADER.pack(n_features, n_fields, k, schema.normalize))
-        for block in _blocks(V):
+        for block in (V[rows] for rows in _blocks(V)):
             padded = np.pad(block, [(0, 0), (0, 0), (0, -k % _LANES)])
             stored = np.ones((len(block), n_fields, -(-k // _LANES), 2, _LANES), "<f4")
             stored[..., 0, :] = padded.reshape(len(block), n_fields, -1, _LANES)
@@ -122,6 +122,6 @@ def _lanes(file: BinaryIO, size: int, n_vectors: int, k: int) -> int:
     return 1 if fits[1] and not fits[_LANES] else _LANES
 
 
-def _blocks(V: Array) -> Iterator[Array]:
+def _blocks(V: Array) -> Iterator[slice]:
     step = max(_BLOCK // V[0].size, 1)
-    return (V[start : start + step] for start in range(0, len(V), step))
+    return (slice(start, start + step) for start in range(0, len(V), step))

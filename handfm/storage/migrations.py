@@ -38,7 +38,7 @@ def _from_version_1(saved: Archive, header: Header) -> None:
 
 
 def _from_version_2(saved: Archive, header: Header) -> None:
-    """Version 2 had no passes, and a recommender could write a checkpoint during its refit."""
+    """Version 2 kept less of a fit, and a recommender could write a checkpoint during its refit."""
     if "blocks" in header and header["run"] is not None:
         header["run"]["refit"] = any(
             "valid_ndcg" in r for r in header["search"] or header["history"]
@@ -47,7 +47,11 @@ def _from_version_2(saved: Archive, header: Header) -> None:
             header["history"], header["epochs"] = header["search"], len(header["search"])
             header["best_epoch"] = header["run"]["best_epoch"]
             saved.aliases["best_use"] = "use"
-    header["source"] = {}
+    is_validated = any(name.startswith("valid_") for name in (header["history"] or [{}])[0])
+    is_linear = "paired" in saved and not saved.read("paired").any()
+    is_linear &= header.get("settings", {}).get("linear_only") is None
+    header |= {"source": {}, "validated_epochs": header["best_epoch"] * is_validated}
+    header |= {"is_linear": is_linear, "is_pooled": False}
     header["passes"] = [{"stage": "training"} | record for record in header["history"]]
 
 

@@ -20,6 +20,9 @@ from handfm.storage import encoders
 from handfm.storage.archive import Archive, Header, UnusableError, require
 from handfm.training import FittedState
 
+_NUMBERS = {"steps": int, "validated_epochs": int, "is_linear": bool, "offset": float}
+_NUMBERS |= {"gain": float}
+
 
 def prefix(model: Model) -> str:
     """A user's own blocks get a prefix, so that they may have the name of any other array."""
@@ -40,22 +43,23 @@ def write(state: FittedState[Schema, Weights], training_state: bool) -> tuple[He
         "field_names": None if schema.encoder else _listed(schema.field_names),
         "target": schema.target_name,
         "source": schema.source,
-        **{name: getattr(weights, name) for name in ("steps", "offset", "gain", "digest")},
+        **{name: getattr(weights, name) for name in _NUMBERS},
+        "digest": weights.digest,
+        "is_pooled": weights.is_pooled or not training_state,
         "scales": weights.scales._asdict(),
-        "optimizer": weights.optimizer if training_state else None,
+        "optimizer": weights.optimizer,
     }
     blocks = dict(weights.params)
     if weights.draws:  # no single draw may pass for the model, so the plain names are unused
         each = [draw.params for draw in weights.draws]
         blocks = {f"draws_{name}": np.stack([one[name] for one in each]) for name in blocks}
         header["draws"] = [{"sweep": d.sweep, "noise_std": d.noise_std} for d in weights.draws]
-    elif training_state:
-        for name, slots in weights.state.items():
-            blocks |= {f"state{slot}_{name}": array for slot, array in enumerate(slots)}
-    elif state.unfinished_fit is not None:  # a model saved in a callback is the best epoch so far
+    elif state.unfinished_fit and not training_state:  # in a callback, it is the best epoch so far
         blocks |= state.unfinished_fit.best_params
+    for name, slots in (weights.state if training_state else weights.pooled_state()).items():
+        blocks |= {f"state{slot}_{name}": array for slot, array in enumerate(slots)}
     arrays = {prefix(model) + name: theta for name, theta in blocks.items()}
-    arrays |= {name: getattr(weights, name) for name in FEATURE_STATISTICS}
+    arrays |= {name: getattr(weights, name) for name in (*FEATURE_STATISTICS, "sketch")}
     optional = {"classes": schema.classes, "column_fields": schema.column_fields}
     return header, arrays | {name: a for name, a in optional.items() if a is not None}
 
@@ -124,7 +128,11 @@ def _weights(saved: Archive, header: Header, model: Model, schema: Schema) -> We
             )
         require(found == shape, f"the shape of {name}")
     loss, optimizer = LOSSES[header["loss"]], header["optimizer"] or "sgd"
-    weights = Weights.zeros(model, loss, schema.shape, schema.dtype, optimizer)
+    # A model that only predicts never expands a pooled state, and so needs half the memory.
+    allocated = "sgd" if header["is_pooled"] else optimizer
+    weights = Weights.zeros(model, loss, schema.shape, schema.dtype, allocated)
+    if header["is_pooled"]:
+        weights.allocate_pooled_state(optimizer)
     arrays: dict[str, Any] = {name: getattr(weights, name) for name in FEATURE_STATISTICS}
     if drawn:
         weights.draws = _draws(saved, drawn, weights.params)
@@ -134,8 +142,10 @@ def _weights(saved: Archive, header: Header, model: Model, schema: Schema) -> We
     for name, array in arrays.items():
         array[...] = saved.like(name, array)
 
-    weights.steps, weights.digest = int(header["steps"]), header["digest"]
-    weights.offset, weights.gain = float(header["offset"]), float(header["gain"])
+    vars(weights).update({name: kind(header[name]) for name, kind in _NUMBERS.items()})
+    weights.digest = header["digest"]
+    if "sketch" in saved:
+        weights.sketch = saved.read("sketch", dtype=np.uint64).ravel()
     weights.scales = scales = Scales(*(float(header["scales"][name]) for name in Scales._fields))
     require(all(0 <= size < math.inf for size in scales._replace(mean=abs(scales.mean))), "a scale")
     require(min(scales.target, scales.weight) > 0 and weights.magnitudes.min() > 0, "a scale")
