@@ -11,6 +11,7 @@ import toys
 from toys import each_classifier, quick, scores
 
 import handfm
+from handfm.data import limits
 
 
 def test_importing_loads_nothing_heavy():
@@ -100,6 +101,49 @@ def test_an_upgrade_never_runs_the_old_machine_code(tmp_path):
     for factor, expected in ((2, "2 0"), (2, "2 1"), (30, "30 0")):
         helper.write_text(f"{jit}@inlined\ndef factor(): return {factor}\n")
         assert toys.python(code, tmp_path).strip() == expected
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/", {"memory.max": "5000000", "cpu.max": "250000 100000"}),
+        (
+            "0::/pods/job",
+            {"pods/memory.max": "5000000", "pods/job/memory.max": "max"}
+            | {"pods/cpu.max": "max 100000", "pods/job/cpu.max": "300000 100000"},
+        ),
+        (
+            "5:memory:/docker/abc\n4:cpu,cpuacct:/docker/abc\n0::/",
+            {"memory/memory.limit_in_bytes": "5000000", "cpu,cpuacct/cpu.cfs_quota_us": "300000"}
+            | {"cpu,cpuacct/cpu.cfs_period_us": "100000"}
+            | {"cpu,cpuacct/docker/cpu.cfs_quota_us": "-1"}
+            | {"cpu,cpuacct/docker/cpu.cfs_period_us": "100000"},
+        ),
+    ],
+    ids=["version 2", "nested", "version 1"],
+)
+def test_the_limits_of_a_container(tmp_path, monkeypatch, membership, files):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(limits, "MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(limits, "CGROUPS", tmp_path)
+    assert limits.memory_limit() > 10**8 and limits.usable_cores() == 64
+    for name, text in (files | {"cgroup": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert limits.memory_limit() == 5_000_000 and limits.usable_cores() == 3
+
+
+def test_kernels_are_compiled_for_the_process_and_not_for_an_emulating_machine(tmp_path):
+    code = """
+        import platform, numba, numpy as np
+        other = "ARM64" if platform.machine().lower() in ("x86_64", "amd64") else "AMD64"
+        platform.machine = lambda: other
+        from handfm.kernels.subnormals import FlushToZero
+        tiny = np.float32(1e-37)
+        with FlushToZero(), np.errstate(all="ignore"):
+            print(tiny / np.float32(100) == 0)
+    """
+    assert toys.python(code, NUMBA_CACHE_DIR=str(tmp_path)).strip() == "True"
 
 
 def doubled(x):

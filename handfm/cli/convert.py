@@ -1,27 +1,27 @@
 """Write a table as libffm or libsvm text."""
 
 import argparse
-from contextlib import suppress
+import re
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from handfm.cli import flags, inputs, outputs
-from handfm.data.messages import warn
 from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
-from handfm.encoding.frames import match
+from handfm.encoding.frames import candidates
 from handfm.estimators.evaluating import trained_on
 from handfm.estimators.loading import load
 from handfm.estimators.reading import Stream
 from handfm.io.cells import numeric_columns
 from handfm.io.data_file import DataFile
-from handfm.io.opening import COMPRESSIONS, starts_with
+from handfm.io.opening import starts_with
 from handfm.io.sparse_writing import write_chunk
 from handfm.storage.encoders import Vocabulary, read_vocabulary, write_vocabulary
 
-_LIBSVM_EXTENSIONS = (".svm", ".libsvm", ".libfm", ".svmlight")
+_LIBSVM_NAME = re.compile(r"\.(svm|libsvm|libfm|svmlight)(\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,29 +39,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     outputs.check_outputs([args.output, args.save_vocabulary], [args.data, args.vocabulary])
-    file = inputs.data_file(args, args.data)
+    vocabulary, earlier = (None, {}) if args.vocabulary is None else _load_vocabulary(args)
+    file = inputs.data_file(args, args.data, earlier)
     if file.format != "table":
         raise ValueError(f"{file.path} is {file.format} text already. Give a CSV or TSV table.")
     given = flags.given_encoder(args, file)
-    if args.vocabulary is None:
+    if vocabulary is None:
+        if args.save_vocabulary is None:
+            raise ValueError(
+                "Two files number their features alike only if they share a vocabulary. For the "
+                "training file, give --save-vocabulary FILE. For any other, give --vocabulary FILE."
+            )
         file = replace(file, is_numeric=numeric_columns(given))
         vocabulary = _fit_vocabulary(args, file, given or Encoder())
     else:
-        vocabulary = _load_vocabulary(args)
         flags.require_same_encoder(given, vocabulary.encoder, args.vocabulary)
         file = replace(file, is_numeric=numeric_columns(vocabulary.encoder))
-        if file.target is None and vocabulary.target is not None:
-            columns = file.columns()
-            with suppress(ValueError):  # a test file may come without its labels
-                file = replace(file, target=match(vocabulary.target, columns))
+        name = vocabulary.target  # a test file may come without this column
+        if file.target is None and name and candidates([name], file.names(), ())[name]:
+            file = replace(file, target=name)
     if file.target is None:
-        warn("There is no --target column, so every label is written as 0.")
+        outputs.progress(args, "There is no target, so every label is written as 0.")
+        file = replace(file, keeps_empty_rows=True)
 
-    suffixes = tuple(
-        ending + suffix for ending in _LIBSVM_EXTENSIONS for suffix in ("", *COMPRESSIONS)
-    )
-    is_libsvm = (args.output or "").lower().endswith(suffixes)
-    has_fields = args.to == "libffm" if args.to else not is_libsvm
+    has_fields = args.to == "libffm" if args.to else not _LIBSVM_NAME.search(args.output or "")
     encoder, _, classes = vocabulary
     with outputs.result(args.output) as output:
         for chunk in file.chunks(args.chunk_rows):
@@ -89,11 +90,13 @@ def _fit_vocabulary(args: argparse.Namespace, file: DataFile, encoder: Encoder) 
     return Vocabulary(encoder, file.target, classes)
 
 
-def _load_vocabulary(args: argparse.Namespace) -> Vocabulary:
+def _load_vocabulary(args: argparse.Namespace) -> tuple[Vocabulary, dict[str, Any]]:
+    """Return the vocabulary and, if it is a model's, how the training file was read."""
     path = inputs.rereadable(args.vocabulary)
     if not starts_with(path, inputs.ZIP_SIGNATURE):
-        return read_vocabulary(path)
+        return read_vocabulary(path), {}
     model = load(path)
     if getattr(model, "encoder_", None) is None:
         raise ValueError(f"{path} was not trained on a table, so it has no vocabulary.")
-    return Vocabulary(model.encoder_, trained_on(model).target, getattr(model, "classes_", None))
+    trained, classes = trained_on(model), getattr(model, "classes_", None)
+    return Vocabulary(model.encoder_, trained.target, classes), trained.source

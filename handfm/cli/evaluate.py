@@ -2,16 +2,15 @@
 
 import argparse
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from handfm.cli import flags, inputs, outputs, recommend
 from handfm.data.rows import Array
 from handfm.encoding import targets
-from handfm.estimators.evaluating import evaluate, raw_scores, trained_on
+from handfm.encoding.values import printable
+from handfm.estimators.evaluating import drift, evaluate, raw_scores, trained_on
 from handfm.estimators.recommender import FMRecommender
-from handfm.io.data_file import DataFile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_data(parser)
     flags.add_hyperparameters(parser, ["backend", "n_jobs"])
     outputs.add_output(parser)
+    parser.add_argument("-q", "--quiet", action="store_true", help="Do not show a table's drift.")
     inputs.add_target(parser)
     recommend.add_list_options(parser.add_argument_group("for a recommender"))
 
@@ -30,18 +30,28 @@ def run(args: argparse.Namespace) -> None:
         flags.refuse(args, ("target", "weight", "skip_unlabelled"), "is not for a recommender")
         options, file = recommend.list_options(args, model), inputs.data_for_model(args, model)
         with file.naming_errors():
-            metrics = model.evaluate(file.read().X, **options)
-    else:
-        flags.refuse(args, ("n", "among", "exclude_seen"), "is for a recommender")
-        file = inputs.with_target(inputs.data_for_model(args, model), trained_on(model).target)
-        with file.naming_errors():
-            metrics = evaluate(model, _score(model, file, args.chunk_rows))
-    outputs.write_metrics(args.output, metrics)
+            outputs.write_metrics(args.output, model.evaluate(file.read().X, **options))
+        return
+    flags.refuse(args, ("n", "among", "exclude_seen"), "is for a recommender")
+    file = inputs.with_target(inputs.data_for_model(args, model), trained_on(model).target)
+    encoder = model.encoder_
+    counts = np.zeros(encoder.n_features_ if encoder else 0)  # of the rows with each feature
 
+    def scored() -> Iterator[tuple[Array, Array, Array]]:
+        for X, y, weight, first_row in file.chunks(args.chunk_rows):
+            with file.naming_errors(first_row):
+                if encoder is not None:
+                    np.add.at(counts, (X := encoder.transform(X)).indices, 1.0)
+                y = targets.numbers(y, len(X), getattr(model, "classes_", None))
+                scores = raw_scores(model, X)
+            yield scores, y, np.ones(len(scores)) if weight is None else weight
 
-def _score(model: Any, file: DataFile, chunk_rows: int) -> Iterator[tuple[Array, Array, Array]]:
-    for X, y, weight, first_row in file.chunks(chunk_rows):
-        with file.naming_errors(first_row):
-            y = targets.numbers(y, len(X if y is None else y), getattr(model, "classes_", None))
-            scores = raw_scores(model, X)
-        yield scores, y, np.ones(len(scores)) if weight is None else weight
+    with file.naming_errors():
+        outputs.write_metrics(args.output, metrics := evaluate(model, scored()))
+    if encoder is not None:
+        table = [["column", "missing", "in training", "unseen", "in training"]]
+        for name, shares in drift(model, counts, metrics["rows"]).items():
+            table.append([printable(name), *("-" if x is None else f"{x:.1%}" for x in shares)])
+        width = max(len(name) for name, *_ in table)
+        for name, *cells in table:  # on stderr, so that stdout stays a list of metrics
+            outputs.progress(args, name.ljust(width) + "{:>9}{:>13}{:>9}{:>13}".format(*cells))

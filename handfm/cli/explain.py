@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
     outputs.check_outputs([args.output, args.plot], [args.model, args.data])
     outputs.prepare_plot(args.plot, "--plot")
     model = inputs.read_model(args.model)
-    file = inputs.data_for_model(args, model)
+    file = inputs.data_for_model(args, model, keeps_empty_rows=True)
     model.set_params(backend="numpy")  # a few probabilities are not worth compiling for
 
     X = next(file.chunks((args.rows or ROWS_TO_AVERAGE) if is_summary else 1)).X

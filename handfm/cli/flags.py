@@ -120,7 +120,7 @@ def given_encoder(args: argparse.Namespace, file: DataFile, *more: DataFile) -> 
     encoder = Encoder(kinds or None, **given)
     fitting.check_settings(encoder)
     if kinds:
-        columns = [name for table in (file, *more) for name in table.columns()]
+        columns = [name for table in (file, *more) for name in table.names()]
         with file.naming_errors():
             encoder.kinds = dict(zip(match_all(kinds, columns), kinds.values(), strict=True))
     return encoder

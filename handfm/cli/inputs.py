@@ -1,9 +1,8 @@
 """Turning the paths and flags on a command line into data files and models."""
 
 import argparse
-import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,10 +18,11 @@ from handfm.estimators.hyperparameters import CHECKS
 from handfm.estimators.loading import load, load_libffm_model
 from handfm.estimators.recommender import FMRecommender
 from handfm.estimators.supervised import Estimator
+from handfm.io import opening
 from handfm.io.cells import numeric_columns
 from handfm.io.data_file import CHUNK_ROWS, FORMATS, Chunk, DataFile, find_format
-from handfm.io.delimited import Layout
-from handfm.io.opening import Copy, FilePath, starts_with
+from handfm.io.delimited import LAYOUT
+from handfm.io.opening import Copy, FilePath, parts_of, starts_with, undecodable_line
 from handfm.storage.libffm import NotLibffmError
 
 TASKS = ("binary", "regression")
@@ -33,8 +33,8 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
-        help="A table, as text or Parquet, or libsvm or libffm text. Text may be compressed. "
-        "- is stdin.",
+        help="CSV, TSV, JSON Lines, Parquet, libsvm or libffm, or a folder of such parts. Text may "
+        "be compressed. - is stdin.",
     )
     add = parser.add_argument_group("how to read DATA; an error says when these are needed")
     add.add_argument("--format", choices=FORMATS)
@@ -46,11 +46,11 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     add.add_argument("--separator", metavar="X", help="The text between columns, tab or space.")
     add.add_argument("--decimal", metavar="X", help="The decimal mark: . or ,")
     add.add_argument("--header-line", type=flags.positive, metavar="N", help="The first line is 1.")
-    add.add_argument("--encoding", default="utf-8", metavar="X", help="Default: utf-8.")
+    add.add_argument("--encoding", metavar="X", help="Default: utf-8.")
     add.add_argument(
         "--per-field",
         action=argparse.BooleanOptionalAction,
-        help="Whether the indices of libffm text restart in each field.",
+        help="Whether the indices of libffm text restart in each field. Default: detected.",
     )
     add.add_argument(
         "--chunk-rows",
@@ -95,21 +95,42 @@ def read_model(name: str, kind: Any = Estimator) -> Any:
     )
 
 
-def data_file(args: argparse.Namespace, name: str, **options: Any) -> DataFile:
-    """Describe a file by the flags of `add_data`. The `options` of `DataFile` override them."""
+def data_file(
+    args: argparse.Namespace, name: str, earlier: Mapping[str, Any] = {}, **options: Any
+) -> DataFile:
+    """Describe a file by the flags of `add_data`. The `options` of `DataFile` override them.
+
+    `earlier` is how a model's training file was read.
+    """
     if starts_with(path := rereadable(name), ZIP_SIGNATURE):
         raise ValueError(
             f"{path} is a model, a spreadsheet or another zip archive, where text is needed. Save "
             "a spreadsheet as CSV, and extract the files from an archive."
         )
-    names = "format", "target", "weight", "encoding", "per_field", "skip_unlabelled"
-    options = flags.given_values(args, names) | options
-    options["format"] = options.get("format") or find_format(path, args.encoding, args.columns)
-    layout = Layout(args.separator, args.decimal, args.header_line, args.columns)
-    return DataFile(path, layout=layout, **options)
+    names = "format", "target", "weight", "per_field", "skip_unlabelled"
+    layout = {name: getattr(args, name) for name in LAYOUT}
+    options = flags.given_values(args, names) | layout | options
+    encoding = args.encoding or earlier.get("encoding") or "utf-8"
+    # Text in another encoding is almost never valid UTF-8, unless it is plain ASCII.
+    is_remembered = args.encoding is None and encoding != "utf-8"
+    if is_remembered and not any(undecodable_line(part, "utf-8") for part in parts_of(path)):
+        encoding = "utf-8"
+    columns = args.columns or earlier.get("columns")
+    format = options.pop("format", earlier.get("format")) or find_format(path, encoding, columns)
+    return DataFile(path, format, encoding=encoding, earlier=earlier, **options)
 
 
-def data_for_model(args: argparse.Namespace, model: Any) -> DataFile:
+def how_it_was_read(args: argparse.Namespace, file: DataFile) -> dict[str, Any]:
+    """Return what a model keeps of its training file, so that later ones need no flags."""
+    if file.earlier and not any(getattr(args, name) for name in ("format", "encoding", *LAYOUT)):
+        return {}  # what the model has kept still holds
+    source = {"encoding": file.encoding, "targets": [file.target, file.weight]}
+    if file.format != "table":
+        return source
+    return source | {"format": args.format} | next(file.pieces()).found
+
+
+def data_for_model(args: argparse.Namespace, model: Any, **options: Any) -> DataFile:
     """Set the model's hyperparameters from the flags, and return DATA as that model reads it."""
     model.set_params(**(given := flags.given_hyperparameters(args, type(model))))
     if isinstance(model, FMRecommender):
@@ -117,22 +138,23 @@ def data_for_model(args: argparse.Namespace, model: Any) -> DataFile:
         return data_file(args, args.data, format=args.format or "table", is_numeric=ids)
     require_valid(given, CHECKS)
     trained = trained_on(model)
-    # The model knows whether its indices restart in each field, so the reader need not warn.
-    known = {"per_field": bool(args.per_field), "is_numeric": numeric_columns(model.encoder_)}
-    file = data_file(args, args.data, dtype=trained.dtype, **known)
+    # The model knows whether its indices restart in each field, so the reader need not look.
+    options |= {"per_field": bool(args.per_field), "is_numeric": numeric_columns(model.encoder_)}
+    file = data_file(args, args.data, trained.source, dtype=trained.dtype, **options)
     require_format(file, trained.formats)
     return file
 
 
-def id_table(name: str, ids: str, encoding: str) -> DataFile:
+def id_table(name: str, ids: str, args: argparse.Namespace) -> DataFile:
     """Describe a table of users or items, whose column `ids` is read as text."""
-    return DataFile(rereadable(name), "table", encoding=encoding, is_numeric={ids: False})
+    encoding = flags.given_values(args, ["encoding"])
+    return DataFile(rereadable(name), "table", is_numeric={ids: False}, **encoding)
 
 
 def require_format(file: DataFile, wanted: list[str]) -> None:
     if file.format not in wanted:
         if file.format == "table":
-            file.columns()  # a file that is empty, or is not a table either, gets a better message
+            file.names()  # a file that is empty, or is not a table either, gets a better message
         raise ValueError(
             f"{file.path} reads as the format {file.format!r}, but the model's data has the "
             f"format {' or '.join(map(repr, wanted))}. Give a file like the training file or, if "
@@ -148,7 +170,7 @@ def with_target(file: DataFile, saved_name: str | None) -> DataFile:
         return replace(file, target=saved_name)
     raise ValueError(
         f"Say which column of {file.path} is to be predicted, with --target. It reads as a table "
-        f"with the columns {listed(file.columns())}."
+        f"with the columns {listed(file.names())}."
     )
 
 
@@ -174,11 +196,8 @@ def training_chunks(file: DataFile, chunk_rows: int) -> Iterator[Chunk]:
 
 def rereadable(name: str) -> FilePath:
     """Return the path, or a temporary copy of stdin or a pipe, which can be read only once."""
-    if name != "-" and os.path.isfile(name):
-        return name
     if name != "-":
-        with open(name, "rb") as pipe:
-            return Copy(pipe, name)
+        return opening.rereadable(name)
     if sys.stdin is None or sys.stdin.isatty():
         raise ValueError("- means stdin, but nothing is piped in. Give a file.")
     return Copy(sys.stdin.buffer, "stdin")

@@ -13,7 +13,13 @@ from typing import Any, BinaryIO
 
 from handfm.cli.console import escaped
 from handfm.encoding.values import number_or_word, printable
-from handfm.io.opening import atomic_write, atomic_write_compressed, file_to_replace, spooled
+from handfm.io.opening import (
+    atomic_write,
+    atomic_write_compressed,
+    file_to_replace,
+    parts_of,
+    spooled,
+)
 
 IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
@@ -24,7 +30,7 @@ def add_output(parser: argparse.ArgumentParser) -> None:
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
     """Before any long work, refuse a path that can't be written or that is already in use."""
-    in_use = [path for path in inputs if path is not None]
+    in_use = [str(part) for path in inputs if path is not None for part in parts_of(path)]
     for path in outputs:
         if path is None or path == "-" or (target := file_to_replace(path)) is None:
             continue

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     outputs.check_outputs([args.output], [args.model, args.data])
     model = inputs.read_model(args.model)
-    file = inputs.data_for_model(args, model)
+    file = inputs.data_for_model(args, model, keeps_empty_rows=True)
     with outputs.result(args.output) as output:
         for X, _, _, first_row in file.chunks(args.chunk_rows):
             with file.naming_errors(first_row):

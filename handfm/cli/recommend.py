@@ -42,7 +42,7 @@ def add_list_options(parser: Any) -> None:
 def list_options(args: argparse.Namespace, model: FMRecommender) -> dict[str, Any]:
     among = None
     if args.among is not None:
-        file = inputs.id_table(args.among, model.item, getattr(args, "encoding", "utf-8"))
+        file = inputs.id_table(args.among, model.item, args)
         table = file.read().X
         with file.naming_errors():
             among = table[match(model.item, table)]

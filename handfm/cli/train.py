@@ -2,18 +2,22 @@
 
 import argparse
 import copy
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 from handfm import plots
 from handfm.cli import console, flags, inputs, outputs
+from handfm.data.messages import warn
 from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
+from handfm.encoding.numbering import is_marked
 from handfm.estimators.classes import ESTIMATORS
-from handfm.estimators.evaluating import check_hyperparameters, remember_target, trained_on
+from handfm.estimators.evaluating import check_hyperparameters, n_draws, remember, trained_on
 from handfm.estimators.reading import Stream
 from handfm.estimators.recommender import FMRecommender
 from handfm.io.cells import numeric_columns
@@ -37,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--valid", metavar="FILE", help="The validation set, in the format of DATA.")
     add("--stream", action="store_true", help="Keep only one chunk of DATA in memory.")
     add("--history", type=to_file, metavar="FILE", help="Write the losses as .csv or as an image.")
-    add("--checkpoint", type=to_file, metavar="FILE", help="Save a checkpoint after each epoch.")
+    add("--checkpoint", type=to_file, metavar="FILE", help="Save checkpoints as training goes on.")
     add("--resume", metavar="FILE", help="Finish a checkpoint's fit, or train a model further.")
     add("-q", "--quiet", action="store_true", help="Report no progress.")
     add = parser.add_argument_group("for --model recommender, where DATA is a log").add_argument
@@ -54,10 +58,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    # A resumed run continues to write the checkpoint that it started from.
-    is_same = args.resume and args.checkpoint and outputs.is_same_file(args.resume, args.checkpoint)
-    read = [args.data, args.valid, args.users, args.items, None if is_same else args.resume]
+    read = [args.data, args.valid, args.users, args.items]
+    # A model may replace the one that it continues, as a file is written completely or not at all.
     outputs.check_outputs([args.output, args.history, args.checkpoint], read)
+    outputs.check_outputs([args.history], [args.resume])
     outputs.prepare_plot(args.history, "--history", (".csv",))
     (_train_recommender if args.model == "recommender" else _train_supervised)(args)
 
@@ -72,11 +76,14 @@ def _train_supervised(args: argparse.Namespace) -> None:
         model = _new_model(args, file, args.task or "binary")
         check_hyperparameters(model.set_params(metric=None))
         file = replace(file, dtype=model.dtype, is_numeric=numeric_columns(encoder))
+        if file.format == "libffm" and is_marked(next(file.chunks(1)).X):
+            outputs.progress(args, "The indices restart in each field, so they are kept apart.")
+            file = replace(file, per_field=True)  # so that a stream's first pass numbers them all
     else:
         model, file = _resume(args)
     others, eval_set = {}, None
     if args.valid is not None:
-        valid = inputs.data_file(args, args.valid, target=None, weight=None)
+        valid = inputs.data_file(args, args.valid, file.earlier, target=None, weight=None)
         inputs.require_format(valid, [file.format])
         others["eval_set"] = replace(file, path=valid.path, weight=None, per_field=False)
         [eval_set] = (chunk[:2] for chunk in inputs.training_chunks(others["eval_set"], ALL_ROWS))
@@ -97,7 +104,8 @@ def _train_supervised(args: argparse.Namespace) -> None:
     if model.linear_only and file.format != "table":  # sparse text has numbers, and no names
         model.linear_only = [int(j) if str(j).isdecimal() else j for j in model.linear_only]
     check_hyperparameters(model)
-    with _saving(args, model, file.target) as callbacks, file.naming_errors(others=others):
+    how = file.target, inputs.how_it_was_read(args, file)
+    with _saving(args, model, how) as callbacks, file.naming_errors(others=others):
         model.fit(X, y, weight, eval_set, callbacks)
 
 
@@ -127,7 +135,7 @@ def _train_recommender(args: argparse.Namespace) -> None:
     check_hyperparameters(model)
     ids = {"users": model.user, "items": model.item}
     paths = flags.given_values(args, ids)
-    others = {name: inputs.id_table(paths[name], ids[name], args.encoding) for name in paths}
+    others = {name: inputs.id_table(paths[name], ids[name], args) for name in paths}
     model.encoder = flags.given_encoder(args, *others.values() or [file]) or model.encoder
     tables = {name: other.read().X for name, other in others.items()}
     with _saving(args, model) as callbacks, file.naming_errors(others=others):
@@ -138,32 +146,56 @@ def _train_recommender(args: argparse.Namespace) -> None:
 
 
 @contextmanager
-def _saving(args: argparse.Namespace, model: Any, target: str | None = None) -> Iterator[list[Any]]:
+def _saving(args: argparse.Namespace, model: Any, how_read: Any = None) -> Iterator[list[Any]]:
     """Yield the callbacks for `fit`, and save the model when it ends or is interrupted."""
+    next_checkpoint = 0
 
     def save(path: str, training_state: bool = False) -> None:
-        if target is not None:
-            remember_target(model, target)
+        if how_read is not None:
+            remember(model, *how_read)
         # Save Python's defaults for these two, so that a later `fit` starts a new model.
         model.set_params(warm_start=False, verbose=False)
-        model.save(path, training_state=training_state)
-        model.verbose = not args.quiet
+        try:
+            model.save(path, training_state=training_state)
+        finally:
+            model.verbose = not args.quiet
+
+    def checkpoint(_: Any, record: dict[str, Any]) -> None:
+        nonlocal next_checkpoint
+        if record["epoch"] < next_checkpoint:
+            return
+        try:
+            save(args.checkpoint, True)
+            # A sampler's checkpoint holds every draw so far. Waiting for as many sweeps as that
+            # keeps the bytes written in proportion to the run.
+            next_checkpoint = record["epoch"] + n_draws(model)
+        except OSError as error:
+            warn(f"Can't write {args.checkpoint}: {error.strerror}. Training goes on without it.")
 
     model.set_params(warm_start=args.resume is not None, verbose=not args.quiet)
     try:
-        yield [lambda *_: save(args.checkpoint, True)] if args.checkpoint else []
-        save(args.output)
+        yield [checkpoint] if args.checkpoint else []
     except KeyboardInterrupt:
-        # A model that has taken no step must not replace an older file.
-        if hasattr(model, "history_"):
+        if hasattr(model, "history_"):  # otherwise it has taken no step
             with console.uninterrupted():
-                save(args.output)
-            outputs.progress(args, f"\nInterrupted. Saved the model so far as {args.output}.")
+                save(path := _free_name(args.output))
+                warn(f"Interrupted. The model so far is saved as {path}.")
             _write_history(args.history, model)
         raise
+    with console.uninterrupted():
+        save(args.output)
     _write_history(args.history, model)
     best = (record for record in model.history_ if record["epoch"] == model.best_epoch_)
     outputs.write_metrics(None, next(best, {}))
+
+
+def _free_name(path: str) -> str:
+    """Return `path` or, if a file has that name, one beside it: m.interrupted-1.npz for m.npz."""
+    stem, extension = os.path.splitext(path)
+    beside = (f"{stem}.interrupted-{n}{extension}" for n in count(1))
+    while os.path.isfile(path):
+        path = next(beside)
+    return path
 
 
 def _write_history(path: str | None, model: Any) -> None:

@@ -41,6 +41,8 @@ class Refused(Wrong):
 def read(path: Path) -> tuple[str, str]:
     """Return the name of the assignment that a script or notebook answers, and its code."""
     text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text[:100]:  # in UTF-16, every second byte of ordinary code is zero
+        raise ValueError("This file is UTF-16 or is not text. Save it with the encoding UTF-8.")
     if path.suffix.lower() == ".ipynb" or text.lstrip().startswith("{"):
         try:
             cells = [cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"]

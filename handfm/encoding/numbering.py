@@ -7,16 +7,14 @@ field and an index gets a feature number of its own.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from handfm.data.messages import option, warn
 from handfm.data.rows import MAX_INDEX, Array, Rows, canonical
 
 _NAME = re.compile(r"field ([0-9]{1,10}), index ([0-9]{1,10})")
-_SAMPLED = 2**16  # entries that `warn_if_indices_restart` looks at
 
 
 class Numbering(Sequence[str]):
@@ -34,7 +32,7 @@ class Numbering(Sequence[str]):
         """The numbering behind some features' names, if there is one."""
         if isinstance(names, cls):
             return names
-        if not names or not all(map(_NAME.fullmatch, names)):
+        if not names or isinstance(names, range) or not all(map(_NAME.fullmatch, names)):
             return None
         pairs = np.array(_NAME.findall("\n".join(names)), np.int64)
         return cls(pairs[:, 0] << 31 | pairs[:, 1])
@@ -46,9 +44,6 @@ class Numbering(Sequence[str]):
         if isinstance(feature, slice):
             return Numbering(self.keys[feature])
         return "field {}, index {}".format(*divmod(int(self.keys[feature]), 2**31))
-
-    def __iter__(self) -> Iterator[str]:
-        return map(self.__getitem__, range(len(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)  # so that a pickle holds plain names, and no private class
@@ -78,28 +73,34 @@ class Numbering(Sequence[str]):
         return Rows._trusted(*arrays, len(grown), rows.n_fields, grown)
 
 
-def warn_if_indices_restart(rows: Rows, path: object) -> None:
-    """Warn if all fields share indices, and half of them most of theirs.
+def indices_restart(rows: Rows) -> bool:
+    """Whether each field numbers its own indices from the beginning.
 
-    Hashed indices collide less than that. Where two fields hold the same items on purpose, some
-    other field has indices of its own.
+    Then nearly every field shares an index with another. If two fields hold the same items on
+    purpose, some other field has indices of its own. Hashed indices collide too, but they are
+    scattered, so the field with the fewest of them fills little of the range below its highest.
     """
-    if rows.fields is None:
-        return
-    fields, indices = np.divmod(np.unique(_keys(rows.fields[:_SAMPLED], rows.indices)), 2**31)
+    if rows.fields is None or not len(rows.indices):
+        return False
+    fields, indices = np.divmod(np.unique(_keys(rows.fields, rows.indices)), 2**31)
     _, which, n_fields_with = np.unique(indices, return_inverse=True, return_counts=True)
     _, field, n_indices = np.unique(fields, return_inverse=True, return_counts=True)
-    is_shared = n_fields_with[which] > 1
-    share = np.bincount(field, is_shared) / n_indices  # (fields,)
-    if is_shared.any() and np.mean(share > 0) >= 0.9 and np.mean(share > 0.5) >= 0.5:
-        index = indices[is_shared.argmax()]
-        one, other = fields[indices == index][:2]
-        warn(
-            f"{path}: the indices seem to restart in each field. {one}:{index} and {other}:{index} "
-            "are read as one feature, with one set of parameters. If they are different things, "
-            f"give {option('per_field', True)}, or if not, {option('per_field', False)}.",
-        )
+    shares_an_index = np.bincount(field, n_fields_with[which] > 1) > 0  # (fields,)
+    fewest = indices[field == n_indices.argmin()]
+    return bool(shares_an_index.mean() >= 0.9 and len(fewest) > fewest.max() / 4)
+
+
+def marked(rows: Rows) -> Rows:
+    """Mark rows whose indices restart, and are still as written, so that a new model numbers them.
+
+    Their features are named by a plain `range`, which survives slicing and pickling.
+    """
+    return rows._replace(feature_names=range(rows.n_features))
+
+
+def is_marked(X: Any) -> bool:
+    return isinstance(X, Rows) and X.fields is not None and isinstance(X.feature_names, range)
 
 
 def _keys(fields: Array, indices: Array) -> Array:
-    return fields.astype(np.int64) << 31 | indices[: len(fields)]
+    return fields.astype(np.int64) << 31 | indices

@@ -17,7 +17,7 @@ from handfm.data.messages import option, setting, warn
 from handfm.data.rows import Array, Rows, canonical, checked_indices, from_matrix
 from handfm.encoding import frames
 from handfm.encoding.encoder import Encoder
-from handfm.encoding.numbering import Numbering
+from handfm.encoding.numbering import Numbering, is_marked
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,12 @@ class Schema:
                 f"encoder is set, but X is {type(X).__name__}, which is taken as it is. Pass a "
                 "table (a DataFrame, or a dict of columns), or leave encoder out."
             )
+        elif isinstance(X, Rows):
+            rows = Numbering().renumbered(X) if is_marked(X) else X
         else:
-            rows = X if isinstance(X, Rows) else from_matrix(X)
+            schema, rows = replace(schema, source={"matrix": True}), from_matrix(X)
+            if not hasattr(X, "tocsr"):
+                _warn_of_ids(X, *rows.shape)
         if len(rows) == 0 or rows.n_features == 0:
             raise ValueError(
                 f"X has {len(rows)} sample(s) and {rows.n_features} feature(s) "
@@ -137,7 +141,13 @@ class Schema:
                     f"{owner} was fitted on indices as they are written, so read these rows "
                     f"without {option('per_field', True)} too."
                 )
-            return X
+            if "matrix" in self.source and (highest := X.indices.max(initial=0)) >= self.n_features:
+                raise ValueError(
+                    f"There is an index {highest}, but {owner} was fitted on a matrix with the "
+                    f"columns 0 to {self.n_features - 1}. If the file counts from 1, every feature "
+                    "is shifted. Number it from 0, as the matrix is, with no further columns."
+                )
+            return X._replace(feature_names=None) if is_marked(X) else X
         if self.encoder is not None:
             if not frames.is_table(X):
                 raise ValueError(
@@ -250,15 +260,31 @@ def _is_earlier_form(given: Encoder, fitted: Encoder | None) -> bool:
 
 def _is_bare_matrix(table: Any) -> bool:
     """Whether this is pandas around a numeric array, with no column names to go by."""
-    if not frames.is_a(getattr(table, "columns", None), "pandas", "RangeIndex"):
-        return False
-    kinds = {dtype.kind for dtype in table.dtypes}
-    if kinds <= set("fiu") and kinds != {"f"}:
+    is_unnamed = frames.is_a(getattr(table, "columns", None), "pandas", "RangeIndex")
+    return is_unnamed and all(dtype.kind in "fiu" for dtype in table.dtypes)
+
+
+def _warn_of_ids(X: Any, n_rows: int, n_columns: int) -> None:
+    """Name the columns of a dense matrix that may hold ids. A wide one holds pixels or counts."""
+    if n_rows < 100 or n_columns > 50:
+        return
+    sample = np.asarray(X)[:: n_rows // 10_000 + 1].astype(np.float64)
+    if columns := [j for j, x in enumerate(sample.T) if _looks_like_ids(x)]:
         warn(
-            "X has no column names, so its integers are taken as amounts. If any are ids or "
-            "categories, name the columns or pass encoder=Encoder().",
+            f"The whole numbers in X's columns {columns} could be ids, but a matrix is read as "
+            "amounts. If they are ids, pass X as a table, such as pandas.DataFrame(X), and give "
+            f"the model encoder=Encoder({dict.fromkeys(columns, 'categorical')})."
         )
-    return kinds <= set("fiu")
+
+
+def _looks_like_ids(x: Array) -> bool:
+    """Ids repeat, and count from 0 or 1 unless they are many. Amounts thin out at the top."""
+    distinct = np.unique(x)
+    if not 8 <= len(distinct) <= len(x) / 2 or distinct[0] < 0 or np.any(distinct % 1):
+        return False
+    n_in_top_tenth = np.sum(x >= distinct[-1] - np.ptp(distinct) / 10)
+    is_numbering = distinct[0] <= 1 or len(distinct) > 200
+    return bool(is_numbering and n_in_top_tenth >= max(len(x) / 100, 8) and np.mean(x == 0) < 0.5)
 
 
 def _column_fields(fields: Any, n_columns: int) -> tuple[Array, list[str] | None]:

@@ -1,6 +1,5 @@
 """What the command line needs of a fitted model, beyond its public methods."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,6 +10,7 @@ import numpy as np
 from handfm import metrics
 from handfm.data.messages import warn
 from handfm.data.rows import Array
+from handfm.encoding.categories import Categorical
 from handfm.estimators.supervised import Estimator
 
 EXACT_ROWS = 2**20  # AUC must rank all rows. Past this many, nearly equal scores are pooled.
@@ -23,6 +23,7 @@ class TrainedOn(NamedTuple):
     formats: list[str]
     dtype: str
     target: str | None  # the column, if a table was read by the command line
+    source: dict[str, Any]  # how the file was read
 
 
 def trained_on(model: Estimator) -> TrainedOn:
@@ -33,12 +34,17 @@ def trained_on(model: Estimator) -> TrainedOn:
         formats = ["libffm" if schema.column_fields is None else "libsvm"]
     else:
         formats = ["libsvm", "libffm"]
-    return TrainedOn(formats, schema.dtype, schema.target_name)
+    return TrainedOn(formats, schema.dtype, schema.target_name, schema.source)
 
 
-def remember_target(model: Estimator, name: str | None) -> None:
-    """Keep the name of the target column, so that later commands need not be told it."""
-    model._fitted.schema = replace(model._fitted.schema, target_name=name)
+def remember(model: Estimator, target: str | None, source: dict[str, Any]) -> None:
+    """Keep the target column and how the file was read, so that later commands need no flags."""
+    schema = model._fitted.schema
+    model._fitted.schema = replace(schema, target_name=target, source=schema.source | source)
+
+
+def n_draws(model: Any) -> int:
+    return len(getattr(model._fitted.weights, "draws", ()))
 
 
 def check_hyperparameters(model: Any) -> None:
@@ -52,9 +58,9 @@ def raw_scores(model: Estimator, X: Any) -> Array:
 
 def evaluate(model: Estimator, scored: Iterable[tuple[Array, Array, Array]]) -> dict[str, float]:
     """The model's metrics, from the raw scores, targets and weights of each chunk."""
-    loss, auc = model._fitted.weights.loss, _AucAccumulator()
+    loss = model._fitted.weights.loss
     by_chunk: defaultdict[str, list[float]] = defaultdict(list)
-    n_rows, chunk_weights = 0, []
+    n_rows, chunk_weights, ranked = 0, [], []
     for scores, y, weight in scored:
         loss.check_targets(y)
         n_rows += len(y)
@@ -62,7 +68,8 @@ def evaluate(model: Estimator, scored: Iterable[tuple[Array, Array, Array]]) -> 
             chunk_weights.append(weight.sum())
             for name in loss.metrics:
                 if name == "auc":
-                    auc.add(scores, y > 0, weight)
+                    ranked.append(np.stack((y > 0, scores, weight)))
+                    ranked = ranked if n_rows <= EXACT_ROWS else [_pooled(*np.hstack(ranked))]
                 else:
                     by_chunk[name].append(loss.measure(name, scores, y, weight))
     if not chunk_weights:
@@ -70,42 +77,44 @@ def evaluate(model: Estimator, scored: Iterable[tuple[Array, Array, Array]]) -> 
 
     figures: dict[str, float] = {"rows": n_rows}
     for name in loss.metrics:
-        # A mean over all rows is a mean of the chunks' means. So is RMSE, under its root.
-        pooled, parts = metrics.rmse if name == "rmse" else metrics.mae, by_chunk[name]
-        value = pooled(np.zeros(len(parts)), parts, chunk_weights) if parts else auc.auc()
-        if not math.isnan(value):
-            figures[name] = value
+        if parts := by_chunk[name]:
+            # A mean over all rows is a mean of the chunks' means. So is RMSE, under its root.
+            mean = metrics.rmse if name == "rmse" else metrics.mae
+            figures[name] = mean(np.zeros(len(parts)), parts, chunk_weights)
+            continue
+        is_positive, scores, weight = np.hstack(ranked)
+        if np.ptp(is_positive[weight > 0]):
+            figures[name] = metrics.auc(is_positive, scores, weight)
+        else:
+            warn("All rows are of one class, so there is no AUC.")
     return figures
 
 
-class _AucAccumulator:
-    """The scores of both classes, in bounded memory."""
+def _pooled(is_positive: Array, scores: Array, weight: Array) -> Array:
+    """Merge the rows of one class whose scores are nearly equal, so that memory stays bounded."""
+    steps = np.rint(np.clip(scores, -_LIMIT, _LIMIT) * _STEPS)
+    pools, which = np.unique(2 * steps + is_positive, return_inverse=True)
+    return np.stack((pools % 2, pools // 2 / _STEPS, np.bincount(which, weight)))
 
-    def __init__(self) -> None:
-        self._parts: list[tuple[Array, ...]] = []
-        self._n_rows = 0
-        self._pools: Array | None = None  # (classes, pools) the weight in each
 
-    def add(self, scores: Array, is_positive: Array, weight: Array) -> None:
-        self._parts.append((scores, is_positive, weight))
-        self._n_rows += len(scores)
-        if self._n_rows <= EXACT_ROWS:
-            return
-        if self._pools is None:
-            self._pools = np.zeros((2, 2 * _LIMIT * _STEPS + 1))
-        while self._parts:
-            scores, is_positive, weight = self._parts.pop()
-            pool = np.rint((np.clip(scores, -_LIMIT, _LIMIT) + _LIMIT) * _STEPS).astype(np.intp)
-            np.add.at(self._pools, (is_positive.astype(np.intp), pool), weight)
+def drift(model: Estimator, counts: Array, n_rows: float) -> dict[str, list[float | None]]:
+    """Return each column's share of missing cells here and in training, and then of unseen ones.
 
-    def auc(self) -> float:
-        """The AUC, or NaN with a warning if there is none."""
-        if self._pools is None:
-            scores, is_positive, weight = map(np.concatenate, zip(*self._parts, strict=True))
-        else:
-            is_positive, scores = np.nonzero(self._pools)
-            weight = self._pools[is_positive, scores]
-        if len(np.unique(is_positive[weight > 0])) < 2:
-            warn("All rows are of one class, so there is no AUC.")
-            return math.nan
-        return metrics.auc(is_positive, scores, weight)
+    `counts` says how many of the `n_rows` rows have each feature.
+    """
+    weights, schema = model._fitted.weights, model._fitted.schema
+    trained, field = weights.counts.astype(np.float64), schema.feature_fields()
+    columns = schema.encoder._columns
+    # Each training row has one feature of a column, unless its cells hold several values.
+    totals = np.bincount(field, trained)[[c.kind not in ("tags", "vector") for c in columns]]
+    n_trained = max(weights.scales.rows, totals.max(initial=1))
+    shares = {}
+    for column in columns:
+        missing = [counts[column.start] / n_rows, trained[column.start] / n_trained]
+        shares[column.field_name] = [*missing, None, None]
+        if isinstance(column, Categorical):
+            # A category that came only once would be unseen without its row (Good-Turing).
+            n_once = np.sum(trained[list(column.features.values())] == 1)
+            expected = min((n_once + trained[column.other]) / n_trained, 1)
+            shares[column.field_name] = [*missing, counts[column.other] / n_rows, expected]
+    return shares

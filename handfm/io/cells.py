@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from handfm.data.messages import option
 from handfm.encoding import values
@@ -64,8 +65,12 @@ def _either_mark() -> str:
 class CellReader:
     """Cleans batches of columns, in the number format that each column's first cells show."""
 
-    def __init__(self, path: FilePath, separator: str, decimal: str | None) -> None:
-        self.path, self.separator, self.decimal = path, separator, decimal
+    path: FilePath  # of the current batch, as is the separator
+    separator: str
+
+    def __init__(self, decimal: str | None, earlier: Mapping[str, Any]) -> None:
+        self.decimal, self.earlier = decimal, earlier
+        self.readings: dict[str, str] = {}  # for "." and ",": the decimal mark of numbers with it
         self.is_numeric: dict[str, bool] = {}
         self.marks: dict[str, str] = {}  # each column's decimal mark, once it is known
 
@@ -84,8 +89,9 @@ class CellReader:
                     cleaned_as[raw] = None
                 elif numeric and marks and not cell.isdecimal():
                     mark = self.decimal or self.marks.get(name)
-                    if mark is None and ("," in cell or "." in cell):
-                        mark = self._infer_mark(name, cell, lines[cells.index(raw)])
+                    if sign := "," if "," in cell else "." * ("." in cell):
+                        mark = mark or self._infer_mark(name, cell, sign, lines[cells.index(raw)])
+                        self.readings[sign] = mark
                     mark = mark or "."
                     plain = _with_minus_sign(cell).translate(_TO_PLAIN[mark])
                     cleaned_as[raw] = plain if mark in marks else cell
@@ -119,12 +125,13 @@ class CellReader:
                     )
         return marks
 
-    def _infer_mark(self, name: str, cell: str, line: int) -> str:
-        """Decide what 1,234 or 1.234 means from the other columns, if its own does not show."""
-        seen = set(self.marks.values())
-        european = self.separator == ";"  # spreadsheets use ; with a decimal comma
-        if "," not in cell and not european:
-            seen.add(".")  # in other files, 1.234 is 1234 only if the user says so
+    def _infer_mark(self, name: str, cell: str, sign: str, line: int) -> str:
+        """Decide what 1,234 or 1.234 means from the other columns, or else from an earlier file."""
+        is_alike = self.earlier.get("separator") == self.separator
+        before = self.earlier["readings"].get(sign, "") if is_alike else ""
+        seen = set(self.marks.values()) or set(before)
+        if sign == "." and self.separator != ";" and before != ",":
+            seen.add(".")  # 1.234 may be 1234 only beside the ; of a European spreadsheet
         if len(seen) != 1:
             raise ValueError(
                 f"{self.path}, line {line}: {cell!r} in column {name!r} is ambiguous: its mark "

@@ -2,115 +2,137 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from itertools import chain, dropwhile, islice, tee
+from typing import Any
 
-from handfm.data.messages import option
-from handfm.encoding.frames import candidates
+from handfm.data.messages import option, warn
+from handfm.encoding.frames import candidates, listed
 from handfm.io.cells import CellReader, possible_marks
-from handfm.io.chunking import regroup
-from handfm.io.header import OWN_NAMES, SKIPPED, Header, expand_ranges, take_header
+from handfm.io.chunking import Piece
+from handfm.io.header import OWN_NAMES, Header, expand_ranges, find_header, later_columns
 from handfm.io.opening import FilePath, open_text
 from handfm.io.records import Record, checked_lines, checked_separator, find_separator, records
 
+LAYOUT = ("separator", "decimal", "header_line", "columns")  # None means to detect it
 _TOTALS = {"total", "total:", "totals", "grand total", "sum"}
 # Detection uses these fixed amounts of the file, so that the chunk size can't change the result.
 _HEAD_LINES = 200  # these show the separator and the header
 _BATCH_CELLS = 200_000  # the first batch shows which columns hold numbers, and in what format
 
 
-class Table(dict[str, Any]):
-    """A dict of columns. Those of a text file are lists of text, with None for a missing cell.
-
-    `lines` holds the line of the file on which each row starts.
-    """
-
-    def __init__(self, columns: Mapping[str, Any], lines: Iterable[int]) -> None:
-        super().__init__(columns)
-        self.lines = list(lines)
-
-
-class Layout(NamedTuple):
-    """The options of `read_chunks` that describe a table's text. None means to detect it."""
+@dataclass(frozen=True, kw_only=True)
+class TextOptions:
+    """The options of `read_chunks` that describe a table's text, and what a model knows of it."""
 
     separator: str | None = None
     decimal: str | None = None
     header_line: int | None = None
     columns: str | Iterable[str] | None = None
+    encoding: str = "utf-8"
+    is_numeric: Mapping[str, bool] = field(default_factory=dict)  # a few rows may not show it
+    # How the training file was read. It settles only what this file and the options leave open.
+    earlier: Mapping[str, Any] = field(default_factory=dict)
+    keeps_empty_rows: bool = False  # a line such as ",," is a row to predict, but none to learn
 
 
-def iter_table(
-    path: FilePath, chunk_rows: int, layout: Layout, encoding: str, is_numeric: Mapping[str, bool]
-) -> Iterator[Table]:
-    """Read a table's text as dicts of columns with `chunk_rows` rows, or fewer in the last.
+def delimited_pieces(parts: list[FilePath], options: TextOptions) -> Iterator[Piece]:
+    """Read the parts of a table's text as dicts of columns.
 
     Cells are stripped text, or None if missing. In a column of numbers, decimal commas and
-    thousands separators are rewritten: "1.234,5" becomes "1234.5". Blank rows, a title above the
+    thousands separators are rewritten: "1.234,5" becomes "1234.5". Blank lines, a title above the
     header and repeats of the header are skipped. A nameless column before the last named one,
     such as the row numbers that pandas writes, is called "column 1", "column 2" and so on.
-
-    `is_numeric` says which columns hold numbers, where that is known. A few rows may not show it.
     """
-    for parts in regroup(_batches(path, layout, encoding, is_numeric), chunk_rows):
-        chunk = Table({}, [])
-        for batch, part in parts:
-            for name, cells in batch.items():
-                chunk.setdefault(name, []).extend(cells[part])
-            chunk.lines += batch.lines[part]
-        yield chunk
+    if options.decimal not in (None, ".", ","):
+        raise ValueError(f"{option('decimal')} must be '.' or ',', got {options.decimal!r}.")
+    if options.header_line is not None and options.header_line < 1:
+        raise ValueError(f"{option('header_line')} counts from 1, got {options.header_line}.")
+    reader, known = CellReader(options.decimal, options.earlier), options.is_numeric
+    for path in parts:
+        with open_text(path, options.encoding) as file:
+            header, rows, found = _begin(checked_lines(file, path), options, path)
+            if header is None:
+                continue
+            reader.path, reader.separator = path, found["separator"]
+            # An absent or ambiguous column is reported later, by the code that needs it.
+            for name, alike in candidates(known, header.positions, known).items():
+                if len(alike) == 1:
+                    reader.is_numeric[alike[0]] = known[name]
+            rows = _checked_rows(rows, header, options.keeps_empty_rows, path)
+            while batch := list(islice(rows, max(1, _BATCH_CELLS // header.width))):
+                by_position = list(zip(*(cells for _, cells in batch), strict=False))
+                starts = [line for line, _ in batch]
+                X = reader.clean({n: by_position[i] for n, i in header.positions.items()}, starts)
+                yield Piece(
+                    X, None, len(batch), path, starts, found | {"readings": reader.readings}
+                )
 
 
-def _batches(
-    path: FilePath, layout: Layout, encoding: str, is_numeric: Mapping[str, bool]
-) -> Iterator[tuple[Table, int]]:
-    separator, decimal, header_line, columns = layout
-    names = None if columns is None else expand_ranges(columns)
-    separator = None if separator is None else checked_separator(separator)
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"{option('decimal')} must be '.' or ',', got {decimal!r}.")
-    if header_line is not None and header_line < 1:
-        raise ValueError(f"{option('header_line')} counts from 1, got {header_line}.")
-    with open_text(path, encoding) as file:
-        lines = checked_lines(file, path)
-        first = next(lines, "")
-        if declared := re.fullmatch(r'"?sep=([^"\n])"?[,;\s]*', first, re.IGNORECASE):
-            separator, first = separator or declared[1], "\n"  # Excel writes this line
-        reads_header = names is None or OWN_NAMES in names
-        skipped = 0 if header_line is None else min(header_line - reads_header, 2**62)
-        lines = islice(chain([first], lines), skipped, None)
-        head = list(islice(lines, _HEAD_LINES))
-        separator = separator or find_separator(head, path)
-        rest = records(chain(head, lines), separator, path, skipped + 1)
-        if not (sample := list(islice(rest, _HEAD_LINES))):
-            where = f" below {option('header_line', header_line)}" if header_line else ""
-            raise ValueError(f"{path} is empty{where}. It needs a line of column names, then rows.")
-        header = take_header(sample, names, header_line, path)
-        rows = _checked_rows(sample, rest, header, path)
-        reader, starts = CellReader(path, separator, decimal), []
-        # An absent or ambiguous column is reported later, by the code that needs it.
-        for name, alike in candidates(is_numeric, header.positions, is_numeric).items():
-            if len(alike) == 1:
-                reader.is_numeric[alike[0]] = is_numeric[name]
-        while batch := list(islice(rows, max(1, _BATCH_CELLS // header.width))):
-            by_position = list(zip(*(cells for _, cells in batch), strict=False))
-            starts = [line for line, _ in batch]
-            by_name = {name: by_position[i] for name, i in header.positions.items()}
-            yield Table(reader.clean(by_name, starts), starts), len(starts)
-        if not starts:
-            raise ValueError(f"{path} has column names, in {header.source}, but no rows.")
+def _begin(
+    lines: Iterator[str], options: TextOptions, path: FilePath
+) -> tuple[Header | None, Iterator[Record], dict[str, Any]]:
+    """Return the header of a file that is not empty, its records, and what they were read with."""
+    separator, header_line, earlier = options.separator, options.header_line, options.earlier
+    names = None if options.columns is None else expand_ranges(options.columns)
+    head = list(
+        islice(lines, _HEAD_LINES + min(header_line or earlier.get("header_line") or 0, 2**62))
+    )
+    if re.match(r"(\s*%.*\n)*\s*@relation\s", "".join(head), re.IGNORECASE):
+        raise ValueError(f"{path} is in Weka's ARFF format, which is not read. Save it as CSV.")
+    if head and (declared := re.fullmatch(r'"?sep=([^"\n])"?[,;\s]*', head[0], re.IGNORECASE)):
+        separator, head[0] = separator or declared[1], "\n"  # Excel writes this line
+    if header_line is None and names is None and _has_earlier_header(head, earlier):
+        header_line = earlier["header_line"]
+    columns = names or earlier.get("columns") if options.header_line is None else names
+    is_replaced = columns is not None and OWN_NAMES not in columns
+    skipped = header_line - (not is_replaced) if header_line else 0
+    if separator is None:
+        separator = find_separator(head[skipped:][:_HEAD_LINES], earlier.get("separator"), path)
+    separator = checked_separator(separator)
+    ahead, rows = tee(records(chain(head[skipped:], lines), separator, path, skipped + 1))
+    if not (sample := list(islice((row for row in ahead if row[1]), _HEAD_LINES))):
+        return None, rows, {}
+    if names is None and columns is not None:
+        names = later_columns(sample, columns, earlier["targets"])
+    header = find_header(sample, names, header_line, path)
+    found = {"separator": separator, "columns": names, "header_line": header_line}
+    found["header"] = header_line and head[header_line - 1]
+    return header, dropwhile(lambda row: row[0] <= header.line, rows), found
+
+
+def _has_earlier_header(head: list[str], earlier: Mapping[str, Any]) -> bool:
+    """Whether the line that was named as the header holds the same words, or most of them."""
+    if not 0 < (earlier.get("header_line") or 0) <= len(head):
+        return False
+    old, new = (
+        re.findall(r"\w+", t) for t in (earlier["header"], head[earlier["header_line"] - 1])
+    )
+    remaining = iter(old)  # `in` consumes it, so the words must come in the same order
+    return 2 * len(new) >= len(old) and all(word in remaining for word in new)
 
 
 def _checked_rows(
-    sample: list[Record], rest: Iterator[Record], header: Header, path: FilePath
+    rows: Iterator[Record], header: Header, keeps_empty_rows: bool, path: FilePath
 ) -> Iterator[Record]:
     width, first, n_rows, totals = header.width, min(header.positions.values()), 0, 0
-    for line, cells in chain(sample, rest):
-        if cells == header.own and width > 1:  # joining files repeats the header
+    empty: list[Any] = []  # the lines of the empty rows, which count only if another row follows
+    n_empty = 0  # how many of them have been yielded
+    for line, cells in rows:
+        if not cells and keeps_empty_rows:
+            empty.append(line)
+        if not cells or (cells == header.own and width > 1):  # joining files repeats the header
             continue
+        while n_empty < len(empty):
+            yield empty[n_empty], [""] * width
+            n_empty += 1
         if len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
             raise ValueError(
                 f"{path}, line {line}: {len(cells)} cells, but {header.source} names {width} "
-                f"columns. {_advice_on_width(sample, header)}"
+                "columns. Complete the row, or quote any cell that holds the separator. If all "
+                f"rows are like this, name every column with {option('columns')}, or give "
+                f"{option('separator')} or {option('header_line')}. If they start with a row name, "
+                f"{option('columns', '_,...')} leaves it out."
             )
         for i in header.unnamed:
             if cells[i].strip():
@@ -119,33 +141,20 @@ def _checked_rows(
                     f"Name it, in {header.source}."
                 )
         yield line, cells
-        n_rows += 1
+        n_rows, last = n_rows + 1, (line, cells)
         totals += cells[first].strip().lower() in _TOTALS
+    if n_empty:
+        warn(
+            f"{path}, line {listed(empty[:n_empty])}: a row of empty cells is read as missing "
+            "values, so that results line up with the rows. If it is only a gap, delete it."
+        )
     if totals != 1 or n_rows < 3:
         return
     # "Total" can be a category, so suspect it only in a single last row of numbers.
-    label, *others = (cell.strip() for cell in cells[first:])
+    label, *others = (cell.strip() for cell in last[1][first:])
     only_numbers = any(others) and all(possible_marks(cell) for cell in others if cell)
     if label.lower() in _TOTALS and only_numbers:
         raise ValueError(
-            f"{path}, line {line}: the last row, {label!r}, looks like a row of totals. Delete "
+            f"{path}, line {last[0]}: the last row, {label!r}, looks like a row of totals. Delete "
             "it or, if it is data, move it up."
         )
-
-
-def _advice_on_width(sample: list[Record], header: Header) -> str:
-    widths = {len(cells) for _, cells in sample}
-    if len(widths) > 1 or len(sample) < 2 or header.width in widths:
-        advice = "Complete the row, or quote any cell that holds the separator."
-    elif header.source == option("columns"):
-        advice = f"Give a name for every column, or {SKIPPED} for one to leave out."
-    elif widths == {header.width + 1}:
-        advice = (
-            "All rows are like this. If the first cell is a row number, as from R or pandas, "
-            f"{option('columns', f'{SKIPPED},{OWN_NAMES}')} leaves it out."
-        )
-    else:
-        advice = f"All rows are like this. Correct the header, or give {option('columns')}."
-    return (
-        f"{advice} If the file was misread, give {option('separator')} or {option('header_line')}."
-    )

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from handfm.data.messages import option
 from handfm.io.cells import MISSING_NUMBER, possible_marks
@@ -22,6 +22,7 @@ class Header(NamedTuple):
     unnamed: list[int]  # the positions that have no name, and so must stay empty
     own: list[str]  # the header as the file would repeat it
     source: str  # where the names came from, for messages
+    line: int  # the rows start below this line
 
 
 def comma_list(text: str) -> list[str]:
@@ -34,7 +35,7 @@ def comma_list(text: str) -> list[str]:
 
 
 def expand_ranges(names: str | Iterable[str]) -> list[str]:
-    """Return the names in a list, or in text such as "label,C1..C3", with ranges expand_ranges."""
+    """Return the names in a list, or in text such as "label,C1..C3", with ranges expanded."""
     result = []
     for name in comma_list(names) if isinstance(names, str) else map(str, names):
         if not (found := _RANGE.fullmatch(name)):
@@ -47,38 +48,57 @@ def expand_ranges(names: str | Iterable[str]) -> list[str]:
     return result
 
 
-def take_header(
+def find_header(
     sample: list[Record], columns: list[str] | None, header_line: int | None, path: FilePath
 ) -> Header:
-    """Find the names, and remove any title and header from `sample`, the file's first records."""
+    """Find the names of the columns, from `columns` and the file's first filled records."""
+    (line, own), *rows = sample
+    source = option("columns")
     if columns is None or OWN_NAMES in columns:
         if header_line is None:
-            del sample[: _title_length(sample)]
+            (line, own), *rows = sample = sample[_title_length(sample) :]
             _require_names(sample, path)
-        line, own = sample.pop(0)
         names = [name.strip() for name in own[: _filled_width(own)]]
         if columns is None:
-            return _header(names, own, sample, f"the header on line {line}", path)
+            names = [""] * _has_row_names(rows, len(own)) + names
+            return _header(names, own, rows, f"the header on line {line}", line, path)
         columns = [new for old in columns for new in (names if old == OWN_NAMES else [old])]
-    else:
-        line, own = sample[0]
-        if [cell.strip().casefold() for cell in own] == [name.casefold() for name in columns]:
-            del sample[0]  # one command may read files both with and without a header
-        elif header_line is None and len(sample) > 2 and _classify_first_record(sample)["name"]:
+    elif _folded(own) != _folded(columns):  # one command may read files with and without a header
+        if header_line is None and len(sample) > 2 and _classify_first_record(sample)["name"]:
             raise ValueError(
-                f"{path}, line {line}: this looks like a header, and {option('columns')} is for a "
-                f"table without one. Leave it out, or give {option('header_line', line)} too, to "
+                f"{path}, line {line}: this looks like a header, and {source} is for a table "
+                f"without one. Leave it out, or give {option('header_line', line)} too, to "
                 "replace the names. If the line is data, correct the words among its numbers."
             )
-        else:
-            own = columns
+        line, own, rows = 0, columns, sample
+    if not set(columns) - {SKIPPED}:
+        raise ValueError(f"{source} names no column. Give names, as in user,item,rating.")
     wanted = [None if name == SKIPPED else name for name in columns]
-    header = _header(wanted, own, sample, option("columns"), path)
-    if not header.positions:
-        raise ValueError(
-            f"{option('columns')} names no column. Give names, as in user,item,rating."
-        )
-    return header
+    return _header(wanted, own, rows, source, line, path)
+
+
+def later_columns(sample: list[Record], names: list[str], targets: list[str]) -> list[str] | None:
+    """Return the `names` that an earlier file was given, unless this one has them in a header.
+
+    A file to predict may lack the columns of the `targets`.
+    """
+    first, last = sample[_title_length(sample)][1], sample[-1][1]
+    if OWN_NAMES in names:
+        return names if len(last) > len(first) else None
+    shared = set(_folded(first)) & set(_folded(names)) - set(_folded(last))
+    if 2 * len(shared) >= min(len(first), len(set(names) - {SKIPPED})):
+        return None
+    return [name for name in names if len(last) >= len(names) or name not in targets]
+
+
+def _folded(names: list[str]) -> list[str]:
+    return [name.strip().casefold() for name in names]
+
+
+def _has_row_names(rows: list[Record], n_names: int) -> bool:
+    """Whether each row starts with a number of its own that the header leaves out, as R's does."""
+    numbers = {cells[0] for _, cells in rows if len(cells) == n_names + 1 and cells[0].isdecimal()}
+    return len(numbers) == len(rows) > 2 and any(cells[-1].strip() for _, cells in rows)
 
 
 def _title_length(sample: list[Record]) -> int:
@@ -151,7 +171,7 @@ def _filled_width(cells: list[str]) -> int:
 
 
 def _header(
-    names: Sequence[str | None], own: list[str], rows: list[Record], source: str, path: FilePath
+    names: Sequence[Any], own: list[str], rows: list[Record], source: str, line: int, path: FilePath
 ) -> Header:
     positions: dict[str, int] = {}
     unnamed = []
@@ -164,4 +184,4 @@ def _header(
                 f"{source}. Rename one. If those are not the names, give {option('header_line')} "
                 f"or {option('columns')}."
             )
-    return Header(positions, len(names), unnamed, own, source)
+    return Header(positions, len(names), unnamed, own, source, line)

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from pathlib import Path
 from typing import IO, Any, BinaryIO, TextIO, cast
 
 from handfm.data.messages import option
@@ -19,6 +20,7 @@ FilePath = str | os.PathLike[str]
 Source = FilePath | IO[Any]
 MAX_LINE = 5_000_000  # characters
 _SPOOL_BYTES = 2**23  # longer output for a stream waits on disk
+_NOT_DATA = re.compile(r"[._][^=]*")  # such as _SUCCESS and checksums, beside Spark's parts
 # For each extension: the module that compresses such a file, and the file's first bytes.
 COMPRESSIONS = {
     ".gz": ("gzip", rb"\x1f\x8b"),
@@ -63,6 +65,29 @@ def as_path(source: Source, encoding: str = "utf-8") -> FilePath:
     return Copy(source, name if name and isinstance(name, str) else "The file", encoding)
 
 
+def rereadable(path: FilePath) -> FilePath:
+    """Return a path as it is, or a `Copy` of a pipe."""
+    if not is_pipe(path):
+        return path
+    with open(path, "rb") as pipe:
+        return Copy(pipe, str(path))
+
+
+def parts_of(path: FilePath) -> list[FilePath]:
+    """Return the parts in a folder, with part-2 before part-10. A file is its own only part."""
+    if not os.path.isdir(path):
+        return [path]
+    parts: list[FilePath] = [
+        file
+        for file in Path(path).rglob("*")
+        if file.is_file() and file.stat().st_size
+        if not any(map(_NOT_DATA.fullmatch, file.relative_to(path).parts))
+    ]
+    if not parts:
+        raise ValueError(f"{path} is a folder with no data in it. Give a file, or its parts.")
+    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), str(part)))
+
+
 def is_pipe(path: FilePath) -> bool:
     """Whether the path is a pipe or a device, which can be neither read twice nor replaced."""
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
@@ -97,7 +122,7 @@ def open_bytes(path: FilePath) -> Iterator[BinaryIO]:
 
 @contextmanager
 def open_text(path: FilePath, encoding: str) -> Iterator[TextIO]:
-    """Read text in which every line extension has become a newline."""
+    """Read text in which every line ending has become a newline."""
     try:
         "".encode(encoding)
     except LookupError:
@@ -109,24 +134,25 @@ def open_text(path: FilePath, encoding: str) -> Iterator[TextIO]:
         try:
             yield io.TextIOWrapper(file, encoding)
         except UnicodeError as error:
+            where = "" if is_pipe(path) else f", line {undecodable_line(path, encoding)}"
             raise ValueError(
-                f"{path}{_undecodable_line(path, encoding)}: this is not {encoding} text "
+                f"{path}{where}: this is not {encoding} text "
                 f"({getattr(error, 'reason', error)}). Save it as UTF-8 text, or name its "
                 f"encoding, as in {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}."
             ) from None
 
 
-def _undecodable_line(path: FilePath, encoding: str) -> str:
-    """Text is decoded a block at a time, so finding the bad line needs a second pass."""
-    if os.path.isfile(path):
-        with suppress(ValueError), open_bytes(path) as file:
-            text, line = io.TextIOWrapper(file, encoding, "replace"), 1
-            while block := text.read(2**16):
-                before, found, _ = block.partition("\ufffd")
-                line += before.count("\n")
-                if found:
-                    return f", line {line}"
-    return ""
+def undecodable_line(path: FilePath, encoding: str) -> int | None:
+    """Return the number of the first line that is not text in this encoding, if there is one."""
+    with open_bytes(path) as file:
+        text, line = io.TextIOWrapper(file, encoding, "replace"), 1
+        with suppress(UnicodeError):  # UTF-16 without a byte-order mark fails even so
+            while not (bad := re.search("[\0\ufffd]", block := text.read(2**16))):
+                if not block:
+                    return None
+                line += block.count("\n")
+            line += block.count("\n", 0, bad.start())
+    return line
 
 
 def file_to_replace(path: str) -> str | None:

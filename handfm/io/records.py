@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import TextIO
+from typing import Any, TextIO
 
 from handfm.data.messages import option
 from handfm.io.opening import MAX_LINE, FilePath, line_too_long
 
-Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
+Record = tuple[int, list[str]]  # the line on which a row starts, and its cells if any is filled
 SEPARATORS = ",;\t"
 _RARER_SEPARATORS = ("::", "|", " ")  # these are common inside cells too
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -41,57 +41,89 @@ def checked_lines(file: TextIO, path: FilePath) -> Iterator[str]:
 
 
 def records(lines: Iterable[str], separator: str, path: FilePath, line: int) -> Iterator[Record]:
-    """Yield the rows that are not blank. `line` is the number of the first of `lines`."""
+    """Yield the rows, but no blank line. `line` is the number of the first of `lines`."""
+    lines = chain(lines, ["\n"])  # so that a quote left open at the end spans lines too
     source: list[str] = []  # the lines of the current row
+    unread: list[str] = []  # lines that a stray quote had absorbed, last first
+    width = 0
 
-    def recorded_lines() -> Iterator[str]:
-        for text in chain(lines, ["\n"]):  # so that a quote left open at the end spans lines too
-            source.append(text)
-            yield text
+    def next_line() -> str:
+        source.append(unread.pop() if unread else next(lines, ""))
+        return source[-1]
 
-    try:
-        for cells in _split(recorded_lines(), separator):
-            if len(source) > 1:
-                # An unclosed quote absorbs the rows below it. Strict mode detects that, but it
-                # also refuses a space after a closing quote, so remove those spaces first.
-                unspaced = source if " " in separator else [re.sub('" +', '"', t) for t in source]
-                list(_split(unspaced, separator, strict=True))
-            if any(map(str.strip, cells)):
-                yield line, cells
-            line += len(source)
-            source.clear()
-    except csv.Error:
-        raise ValueError(
-            f"{path}, line {line}: a quote opens here and is not closed, or a cell is over the "
-            f"limit of {csv.field_size_limit():,} characters. Close the quote, and write any "
-            'quote inside a quoted cell twice ("").'
-        ) from None
+    while text := next_line():
+        cells = text.split() if separator == " " else text.rstrip("\n").split(separator)
+        if '"' in text:
+            quoted = _quoted_cells(source, iter(next_line, ""), separator)
+            # Text between tabs is often written with no quoting. So if each line is a whole row
+            # as it stands, a quote that would join cells or lines is an ordinary character.
+            joins = len(source) > 1 or len(quoted) < len(cells)
+            if joins and _are_whole_rows(source, separator, width or len(cells)):
+                unread += reversed(source[1:])
+                del source[1:]
+            elif not (cells := quoted):
+                raise ValueError(
+                    f"{path}, line {line}: a quote opens here and is not closed, or a cell is over "
+                    f"the limit of {csv.field_size_limit():,} characters. Close the quote, and "
+                    'write any quote inside a quoted cell twice ("").'
+                )
+        if any(map(str.strip, cells)):
+            yield line, cells
+            width = len(cells)
+        elif len(cells) > 1 or '"' in text:
+            yield line, []
+        line += len(source)
+        source.clear()
 
 
-def _split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
+def _are_whole_rows(lines: list[str], separator: str, width: int) -> bool:
+    widths = [text.count(separator) + 1 for text in lines if text.strip()]
+    return separator not in ",; " and width > 1 and set(widths[:2]) == {width}
+
+
+def _quoted_cells(source: list[str], more: Iterator[str], separator: str) -> list[str]:
+    """Split the row that `source` begins, to which `more` adds. A bad quote gives no cells."""
+    if '\\"' in source[0]:  # Spark and R write a quote inside a quoted cell in this way
+        with suppress(csv.Error):
+            return _split(source, separator, strict=True, escapechar="\\")
+    with suppress(csv.Error):
+        cells = _split(chain(source[:1], more), separator)
+        if len(source) > 1:
+            # An unclosed quote absorbs the rows below it. Strict mode detects that, but it also
+            # refuses a space after a closing quote, so remove those spaces first.
+            unspaced = source if " " in separator else [re.sub('" +', '"', t) for t in source]
+            _split(unspaced, separator, strict=True)
+        return cells
+    return []
+
+
+def _split(lines: Iterable[str], separator: str, **dialect: Any) -> list[str]:
     if len(separator) > 1:
         shortened = (line.replace(separator, _PLACEHOLDER) for line in lines)
-        rows = _split(shortened, _PLACEHOLDER, strict)
-        return ([cell.replace(_PLACEHOLDER, separator) for cell in cells] for cells in rows)
+        cells = _split(shortened, _PLACEHOLDER, **dialect)
+        return [cell.replace(_PLACEHOLDER, separator) for cell in cells]
     if separator == " ":  # skipping the spaces that start a cell makes any run of them one
         lines = (line.replace("\t", " ").rstrip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return next(csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect))
 
 
-def find_separator(head: list[str], path: FilePath) -> str:
-    """Return the separator that splits the most rows into an equal number of cells, over one."""
+def find_separator(head: list[str], earlier: str | None, path: FilePath) -> str:
+    """Return the separator that splits the most rows into an equal number of cells, over one.
+
+    That of an `earlier` file is tried too, and wins a tie.
+    """
     scores = {}
-    for separator in SEPARATORS:
+    for separator in (earlier or ",", *SEPARATORS):
         widths = _widths(head, separator)
         n_alike = max((count for width, count in widths.items() if width > 1), default=0)
         # A separator that leaves most rows whole is more likely part of a one-column text.
         scores[separator] = n_alike if n_alike >= widths[1] or n_alike > 1 else 0
-    best, second = sorted(SEPARATORS, key=scores.__getitem__, reverse=True)[:2]
+    best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
     for separator in _RARER_SEPARATORS:  # these must split all rows alike, and score far higher
         widths = _widths(head, separator)
         if len(widths) == 1 and 1 not in widths and widths.total() > 2 * scores[best]:
             return separator
-    if scores[best] == scores[second] > 0:
+    if scores[best] == scores[second] > 0 and best != earlier:
         raise ValueError(
             f"{path}: both {best!r} and {second!r} split the rows evenly. Say which of them is "
             f"between the columns, with {option('separator')}."
@@ -102,6 +134,6 @@ def find_separator(head: list[str], path: FilePath) -> str:
 def _widths(lines: list[str], separator: str) -> Counter[int]:
     """Count the rows that have each number of cells."""
     widths: Counter[int] = Counter()
-    with suppress(csv.Error):  # `records` reports it later, with its line
-        widths.update(len(cells) for cells in _split(lines, separator) if "".join(cells).strip())
+    with suppress(ValueError):  # it is reported later, if this is the separator
+        widths.update(len(cells) for _, cells in records(lines, separator, "", 1) if cells)
     return widths

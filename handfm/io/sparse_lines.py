@@ -19,6 +19,7 @@ from handfm.io.opening import FilePath
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 NO_LABEL = {"?", "NA", "NaN", "nan"}
+_NOTE = re.compile(r"(?<!\S)%|(?<=[\d.])%\w")  # the % of 2:50% starts no note, and is a mistake
 _QUERY = re.compile(r"qid:[0-9]+")
 
 
@@ -38,7 +39,7 @@ def tokens_of(line: str) -> list[str]:
     """Split a line into its label and its entries."""
     # Joining files leaves byte-order marks at the start of lines other than the first.
     text = line.partition("#")[0].lstrip("\ufeff")
-    tokens = (re.split(r"(?<!\S)%", text)[0] if "%" in text else text).split()
+    tokens = (_NOTE.split(text)[0] if "%" in text else text).split()
     # Words after the last entry are a note. A number there may be an entry that was cut short.
     end = len(tokens)
     while end and ":" not in tokens[end - 1]:

@@ -3,18 +3,27 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from handfm.data.messages import option
 from handfm.data.rows import Array, Rows, canonical
-from handfm.encoding.numbering import Numbering, warn_if_indices_restart
-from handfm.io.chunking import ALL_ROWS, regroup
-from handfm.io.opening import MAX_LINE, FilePath, Source, as_path, line_too_long, open_text
+from handfm.encoding.numbering import Numbering, indices_restart, marked
+from handfm.io.chunking import ALL_ROWS, Piece, regroup
+from handfm.io.opening import (
+    MAX_LINE,
+    FilePath,
+    Source,
+    as_path,
+    line_too_long,
+    open_text,
+    parts_of,
+)
 from handfm.io.sparse_lines import NO_LABEL, NUMBER, Block, parse_lines, tokens_of
 
 Labelled = tuple[Rows, Array | None]
@@ -22,6 +31,8 @@ BLOCK = 2**20  # characters parsed at a time; a shorter file is not worth Numba'
 _SNIFFED = 2**18  # characters searched for a line that shows the format
 # A line with a label of any sort, and commas or spaces between its entries
 _NEARLY_SPARSE = re.compile(r"[^\s:]+?(?:[ ,]\d+:(\d+:)?[-+.\deE]+)+")
+# A label with perhaps a weight and a tag, or no label, and then a bar that starts a namespace
+_VOWPAL_WABBIT = re.compile(r"(?:[-+.\d]+(?: [^\s|,;]*){1,4}|'[^\s|]* ?)?\|[^|]* .*[^|]")
 
 
 def read_libsvm(path: Source, *, dtype: DTypeLike = "float32", encoding: str = "utf-8") -> Labelled:
@@ -44,7 +55,7 @@ def read_libsvm(path: Source, *, dtype: DTypeLike = "float32", encoding: str = "
     y : (rows,) float64, or None if the file has no labels
         A label written as `?` is NaN.
     """
-    return next(iter_rows(as_path(path, encoding), ALL_ROWS, False, dtype, encoding, False))
+    return _read(path, False, dtype, encoding, False)
 
 
 def read_libffm(
@@ -56,18 +67,34 @@ def read_libffm(
 ) -> Labelled:
     """Read lines of `label field:index:value ...` into `(X, y)`. See `read_libsvm`.
 
-    An index is one feature in whichever field it occurs. If the indices restart in each field,
-    so that `0:7` is a user and `1:7` an item, give `per_field=True`: each combination of a
-    field and an index is then a feature, named as in "field 1, index 7". A model that is trained
-    on those rows reads later files in the same way. `per_field=False` silences the warning.
+    If the indices restart in each field, so that `0:7` is a user and `1:7` an item, a model that
+    is fitted on X gives each combination of a field and an index a feature of its own, and reads
+    later files in the same way. That is detected, and X keeps the indices as they are written.
+    `per_field=True` insists on it, and renumbers X. With `per_field=False`, an index is one
+    feature in whichever field it occurs.
     """
-    return next(iter_rows(as_path(path, encoding), ALL_ROWS, True, dtype, encoding, per_field))
+    return _read(path, True, dtype, encoding, per_field)
+
+
+def _read(
+    source: Source, has_fields: bool, dtype: DTypeLike, encoding: str, per_field: bool | None
+) -> Labelled:
+    pieces = sparse_pieces(path := as_path(source, encoding), has_fields, dtype, encoding)
+    for rows in sparse_chunks(pieces, ALL_ROWS, per_field):
+        return rows
+    raise ValueError(f"{path} has no rows: it is empty, or holds only comments.")
 
 
 def sniff_format(path: FilePath, encoding: str = "utf-8") -> str:
     """Detect from its first lines whether a file is "libsvm", "libffm" or a "table"."""
     with open_text(path, encoding) as file:
         lines = file.read(_SNIFFED).split("\n")
+    first = list(islice(filter(tokens_of, lines), 3))
+    if first and all(_VOWPAL_WABBIT.fullmatch(line.strip()) for line in first):
+        raise ValueError(
+            f"{path} looks like Vowpal Wabbit's text, which is not read. Write its namespaces as "
+            f"the columns of a table or, if it is a table, give {option('format', 'table')}."
+        )
     detected = "table"
     for tokens in filter(None, map(tokens_of, lines)):
         tokens = [token for token in tokens if not token.startswith("qid:")]
@@ -78,44 +105,45 @@ def sniff_format(path: FilePath, encoding: str = "utf-8") -> str:
             return "libffm" if entry[1] else "libsvm"
         if tokens:
             # Sparse text with bad labels or commas is not a table. Its reader reports the mistake.
-            first = islice(filter(None, map(tokens_of, lines)), 3)
-            found = [_NEARLY_SPARSE.fullmatch(" ".join(tokens[:9])[:999]) for tokens in first]
+            found = [_NEARLY_SPARSE.fullmatch(" ".join(tokens_of(t)[:9])[:999]) for t in first]
             if not all(found):
                 return "table"
             return "libffm" if any(line[1] for line in found if line) else "libsvm"
     return detected
 
 
-def iter_rows(
-    path: FilePath,
-    chunk_rows: int,
-    has_fields: bool,
-    dtype: DTypeLike,
-    encoding: str,
-    per_field: bool | None,
+def sparse_chunks(
+    pieces: Iterable[Piece], chunk_rows: int, per_field: bool | None
 ) -> Iterator[Labelled]:
-    """Read libffm text if `has_fields`, or else libsvm text, in chunks of `chunk_rows` rows."""
-    # For a whole file, guess that the rest is like the first block, and a little denser.
-    n_blocks = max(1.0, 1.05 * os.path.getsize(path) / BLOCK) if chunk_rows == ALL_ROWS else 1.0
-    blocks = _parse_blocks(path, has_fields, dtype, encoding, per_field is None)
+    """Join pieces of sparse text into chunks. See `read_libffm` for `per_field`."""
     numbering: Any = Numbering()
-    for parts in regroup(blocks, chunk_rows):
-        X, y = _concatenate(parts, n_blocks)
+    restarts = None if per_field is None else False
+    for parts in regroup(pieces, chunk_rows):
+        if restarts is None:  # the first piece decides, so that the size of the chunks does not
+            parts = chain([first := next(parts)], parts)
+            restarts = indices_restart(first[0].X)
+        X, y = _concatenate(parts, chunk_rows == ALL_ROWS)
         if chunk_rows != ALL_ROWS:  # the width of a chunk must not depend on the rows around it
             X = X._replace(n_features=_width(X.indices), n_fields=_width(X.fields))
         if per_field:
             X = numbering.renumbered(X)
             numbering = X.feature_names
-        yield X, y
+        yield marked(X) if restarts else X, y
 
 
-def _parse_blocks(
-    path: FilePath, has_fields: bool, dtype: DTypeLike, encoding: str, may_warn: bool
-) -> Iterator[tuple[Labelled, int]]:
-    """Yield the rows of each block, and their number. A block may overwrite the one before it."""
+def sparse_pieces(
+    path: FilePath, has_fields: bool, dtype: DTypeLike, encoding: str
+) -> Iterator[Piece]:
+    """Read libffm text if `has_fields`, or else libsvm text. A piece may overwrite the last."""
     if dtype not in ("float32", "float64", np.float32, np.float64):
         raise ValueError(f'dtype must be "float32" or "float64", got {dtype!r}.')
-    dtype = np.dtype(dtype)
+    for part in parts_of(path):
+        yield from _parse(part, has_fields, np.dtype(dtype), encoding)
+
+
+def _parse(
+    path: FilePath, has_fields: bool, dtype: np.dtype[Any], encoding: str
+) -> Iterator[Piece]:
     line, has_labels, scanner = 1, None, None
     with open_text(path, encoding) as file:
         while text := file.read(BLOCK):
@@ -135,16 +163,16 @@ def _parse_blocks(
             block = scanner.scan(text, bool(has_labels)) if scanner else None
             block = block or parse_lines(text, has_fields, bool(has_labels), dtype, path, line)
             if len(block.indptr) > 1:
-                rows = _as_rows(block, text, path, line)
-                if may_warn and line == 1:
-                    warn_if_indices_restart(rows, path)
-                yield (rows, block.labels), len(rows)
+                rows = _as_rows(block, path, _row_lines(text, line))
+                yield Piece(rows, block.labels, len(rows), path, _row_lines(text, line))
             line += block.n_lines
-    if has_labels is None:
-        raise ValueError(f"{path} has no rows: it is empty, or holds only comments.")
 
 
-def _as_rows(block: Block, text: str, path: FilePath, first_line: int) -> Rows:
+def _row_lines(text: str, first_line: int) -> Iterator[int]:
+    yield from (n for n, line in enumerate(text.split("\n"), first_line) if tokens_of(line))
+
+
+def _as_rows(block: Block, path: FilePath, lines: Iterator[int]) -> Rows:
     arrays = block.indptr, block.indices, block.values, block.fields
     rows = Rows._trusted(*arrays, _width(block.indices), _width(block.fields))
     if block.is_canonical:
@@ -152,7 +180,6 @@ def _as_rows(block: Block, text: str, path: FilePath, first_line: int) -> Rows:
     with suppress(ValueError):
         return Rows._trusted(*canonical(*arrays), rows.n_features, rows.n_fields)
     # Every value was finite, so it was a sum of repeats that overflowed. Find the line.
-    lines = (n for n, line in enumerate(text.split("\n"), first_line) if tokens_of(line))
     for i, line in enumerate(lines):  # noqa: B007
         row = rows[i : i + 1]
         try:
@@ -169,11 +196,11 @@ def _width(indices: Array | None) -> int:
     return 0 if indices is None else int(indices.max(initial=-1)) + 1
 
 
-def _concatenate(parts: Iterator[tuple[Labelled, slice]], n_expected: float) -> Labelled:
+def _concatenate(parts: Iterator[tuple[Piece, slice]], is_whole: bool) -> Labelled:
     """Join the parts as they arrive, in arrays that grow in place, so nothing is held twice."""
     arrays, lengths = {"indptr": np.zeros(1, np.int64)}, Counter(indptr=1)
     n_features = n_fields = 0
-    for (block, labels), part in parts:
+    for (block, labels, _, path, *_), part in parts:
         rows = block[part]
         n_features, n_fields = max(n_features, rows.n_features), max(n_fields, rows.n_fields)
         pieces = {name: getattr(rows, name) for name in ("indices", "values", "fields")}
@@ -182,8 +209,9 @@ def _concatenate(parts: Iterator[tuple[Labelled, slice]], n_expected: float) -> 
         for name, piece in pieces.items():
             if piece is None:
                 continue
-            if name not in arrays:
-                arrays[name] = np.empty(int(len(piece) * n_expected), piece.dtype)
+            if name not in arrays:  # guess that the rest of the file is like this, but denser
+                n_blocks = 1.05 * os.path.getsize(path) / BLOCK if is_whole else 1
+                arrays[name] = np.empty(int(len(piece) * n_blocks), piece.dtype)
             start, end = lengths[name], lengths[name] + len(piece)
             if end > len(arrays[name]):
                 arrays[name].resize(end + end // 8, refcheck=False)  # no view of it exists yet

@@ -16,7 +16,7 @@ from handfm.kernels.jit import compiled, inlined
 ZERO, ONE, TEN = np.uint64(0), np.uint64(1), np.uint64(10)
 TAB, NEWLINE, SPACE, HASH, PLUS, MINUS, POINT, COLON, DIGIT_0 = map(np.uint64, b"\t\n #+-.:0")
 SMALL_E, BIG_E, Q, I, D = map(np.uint64, b"eEqid")  # noqa: E741
-PERCENT, QUESTION = map(np.uint64, b"%?")
+PERCENT, QUESTION, A, Z = map(np.uint64, b"%?az")
 HIGHEST = np.uint64(MAX_INDEX)
 FULL = np.uint64(10**18)  # one more digit still fits in 64 bits, but two may not
 EXACT = np.uint64(2**53)  # a float64 holds every whole number up to here
@@ -154,7 +154,9 @@ def scan(
                 at += ONE + ONE
             else:
                 value, end, valid = _parse_float(text, at, single)
-                if not (valid and _ends_token(text[end])):
+                # A note may follow at once. Setting the bit of SPACE makes a letter lower case.
+                starts_note = text[end] == PERCENT and A <= (text[end + ONE] | SPACE) <= Z
+                if not (valid and (_ends_token(text[end]) or starts_note)):
                     return -1, 0, 0, False
                 if value != value:
                     slow[n_slow, 0], slow[n_slow, 1], slow[n_slow, 2] = at, end, entry

@@ -5,18 +5,18 @@ numbers are *subnormal*, and many processors compute with them a hundred times m
 thread has a control register that makes the processor read and write them as 0 instead.
 """
 
-import platform
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from handfm.kernels.jit import compiled
 
-_MACHINE = platform.machine().lower()
-_IS_X86, _IS_ARM = _MACHINE in ("x86_64", "amd64"), _MACHINE in ("aarch64", "arm64")
+# Under emulation the machine's processor is not the one that this process is compiled for.
+_TARGET = binding.get_process_triple()
+_IS_X86, _IS_ARM = _TARGET.startswith("x86_64"), _TARGET.startswith(("aarch64", "arm64"))
 _FLUSH = 0x8040 if _IS_X86 else 1 << 24  # "flush to zero" and "denormals are zero"
 
 

@@ -174,7 +174,6 @@ def test_a_late_error_leaves_no_partial_result_and_names_the_right_file(sh):
         ("train sales.csv -o x.npz", "with --target. It reads as a table with the columns 'city'"),
         ("train sales.csv -o x.npz --target sold", "no column 'sold'"),
         ("train nothing.csv -o x.npz", "nothing.csv: No such file"),
-        ("train . -o x.npz", "directory"),
         ("train empty.csv -o x.npz", "empty.csv is empty"),
         ("train m.npz -o x.npz", "zip archive"),
         ("train rows.svm -o x.npz --target y", "--target is for tables"),
@@ -214,7 +213,9 @@ def test_a_late_error_leaves_no_partial_result_and_names_the_right_file(sh):
         ("predict m.npz sales.csv -o m.npz", "also reads it"),
         ("predict m.npz sales.csv --chunk-rows 0", "whole number from 1"),
         ("predict m.npz sales.csv --encoding ascii", "sales.csv, line"),
-        ("evaluate m.npz sales.csv --target city", "neither of the classes ['no', 'yes']"),
+        ("evaluate m.npz other.csv --target y", "neither of the classes ['no', 'yes']"),
+        ("convert sales.csv --target bought -o x.ffm", "For any other, give --vocabulary"),
+        (f"{TRAIN} -o x.npz --resume other.csv --history other.csv", "also reads it"),
         ("convert rows.svm", "libsvm text already"),
         ("convert sales.csv --vocabulary sales.csv -o x.ffm", "as a vocabulary"),
         ("export m.npz -o x.bin", "--no-fit-intercept and --no-fit-linear"),
@@ -224,6 +225,7 @@ def test_a_late_error_leaves_no_partial_result_and_names_the_right_file(sh):
 def test_bad_input_gets_one_message_and_changes_nothing(sh, saved_model, command, expected):
     Path("m.npz").write_bytes(saved_model)
     texts = {"empty.csv": "", "bare.svm": "1:1 2:1\n", "ones.svm": "1 1:1\n1 2:1\n"}
+    texts["other.csv"] = "city,user,price,y\nOslo,1,20,maybe\n"
     for name, text in (texts | {"rows.svm": "1 1:1\n# note\n2 2:1\n3.5 1:1\n"}).items():
         Path(name).write_text(text)
     assert expected in sh.refusal(command)
@@ -278,7 +280,7 @@ def test_categories_in_another_format_match_or_get_a_warning(sh):
     write_csv("t.csv", table | {"day": [f"{day}/03/2024" for day in days]})
     for line in (
         "predict m.npz",
-        "evaluate m.npz",
+        "evaluate -q m.npz",
         "convert --vocabulary m.npz",
         f"{TRAIN} --valid",
     ):
@@ -302,6 +304,25 @@ def test_auc_is_approximated_for_a_long_file_and_omitted_for_one_class(sh, monke
     Path("one.csv").write_text("city,user,price,bought\nOslo,1,20,no\n")
     result = sh("evaluate m.npz one.csv")
     assert list(result.figures()) == ["rows", "log_loss", "accuracy"] and "no AUC" in result.err
+
+
+@pytest.mark.parametrize("min_count", [1, 2])
+def test_evaluate_shows_missing_and_unseen_cells_beside_those_of_training(sh, min_count):
+    def write(name, users, prices):
+        write_csv(name, {"the user": users, "price": prices, "y": np.arange(len(users)) % 2})
+
+    once, amounts = [f"rare{i}" for i in range(30)], np.linspace(0, 1, 190).tolist()
+    write("old.csv", ["ann", "bob"] * 75 + once + [""] * 20, [""] * 10 + amounts)
+    write("new.csv", ["ann"] * 27 + ["cy"] * 12 + [""], amounts[:20] + [""] * 20)
+    sh(f"train old.csv --target y --min-count {min_count} --no-early-stopping {QUICK} -o m.npz")
+    result = sh("evaluate m.npz new.csv --chunk-rows 7")
+    assert [" ".join(line.split()) for line in result.err.splitlines()[-3:]] == [
+        "column missing in training unseen in training",
+        "the user 2.5% 10.0% 30.0% 15.0%",
+        "price 50.0% 5.0% - -",
+    ]
+    assert list(result.figures()) == ["rows", "log_loss", "auc", "accuracy"]
+    assert "missing" not in sh("evaluate m.npz new.csv -q").err
 
 
 @pytest.mark.parametrize("family", ["fm", "ffm", "afm"])

@@ -13,6 +13,8 @@ import pytest
 from commands import QUICK, sales, shell_in, snapshot, write_csv
 
 import handfm
+from handfm.cli.console import Terminated
+from handfm.estimators.base import Base
 from handfm.storage import archive
 
 TRAIN = f"train sales.csv --target bought {QUICK} -o m.npz"
@@ -115,6 +117,59 @@ def test_signals_during_every_save_leave_the_model_and_nothing_else(
     assert len(handfm.load("m.npz").history_) == (1 if more else 3)
 
 
+@pytest.mark.parametrize("more", ["", "--resume m.npz"])
+def test_a_stopped_run_is_saved_beside_a_finished_model(sh, monkeypatch, more):
+    sh(TRAIN)
+    finished, save = Path("m.npz").read_bytes(), Base.save
+
+    def stop_at_the_checkpoint(model, path, **options):
+        if path == "run.npz":
+            raise Terminated
+        save(model, path, **options)
+
+    monkeypatch.setattr(Base, "save", stop_at_the_checkpoint)
+    for name in ("m.interrupted-1.npz", "m.interrupted-2.npz"):
+        result = sh.run(f"{TRAIN} --checkpoint run.npz {more}")
+        assert result.status == 143 and name in result.err and handfm.load(name).history_
+    assert Path("m.npz").read_bytes() == finished
+
+
+def test_a_model_can_replace_the_one_that_it_continues(sh):
+    sh(TRAIN)
+    write_csv("today.csv", sales(seed=1)[0] | {"bought": sales(seed=1)[1]})
+    for output in ("other.npz", "m.npz"):
+        sh(f"train today.csv {QUICK} --resume m.npz -o {output}")
+    assert sh("predict m.npz sales.csv") == sh("predict other.npz sales.csv")
+
+
+def test_training_goes_on_when_its_checkpoint_cannot_be_replaced(sh, monkeypatch):
+    sh(TRAIN.replace("m.npz", "plain.npz"))
+    replace = os.replace
+
+    def as_on_windows(source, target):
+        if target.endswith("run.npz"):
+            raise PermissionError(13, "Access is denied", source)
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    (said,) = sh(f"{TRAIN} --checkpoint run.npz").err.splitlines()
+    assert "run.npz: Access is denied. Training goes on" in said
+    assert sh("predict m.npz sales.csv") == sh("predict plain.npz sales.csv")
+
+
+def test_a_sampler_writes_checkpoints_in_proportion_to_its_run(sh, monkeypatch):
+    draws, write = [], archive.write
+
+    def counted(file, header, arrays):
+        draws.append(len(header.get("draws", [])))
+        write(file, header, arrays)
+
+    monkeypatch.setattr(archive, "write", counted)
+    sh(f"{TRAIN} --solver gibbs --epochs 60 --checkpoint run.npz")
+    *checkpoints, model = draws
+    assert model > 20 and len(checkpoints) > 4 and sum(checkpoints) < 2 * 60
+
+
 def test_every_command_escapes_control_characters(sh):
     control = "\x1b[2J\x9b\u202e"
     table, bought, _, _ = sales()
@@ -124,7 +179,8 @@ def test_every_command_escapes_control_characters(sh):
         TRAIN.replace("-q ", ""),
         "explain m.npz sales.csv",
         "explain m.npz sales.csv --by-field",
-        "convert sales.csv --target bought",
+        "convert sales.csv --target bought --save-vocabulary v.json",
+        "evaluate m.npz sales.csv",
         "evaluate m.npz sales.csv --target absent",
     ):
         said = "".join(sh.run(line)[1:])

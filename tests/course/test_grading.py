@@ -238,6 +238,13 @@ def test_the_last_cell_trains_as_marking_does(capsys):
     assert f"{stages.trained_auc(SimpleNamespace(**names)):.3f}" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+def test_a_file_saved_as_utf_16_is_told_so(tmp_path, encoding):
+    (tmp_path / "fm.py").write_text('ASSIGNMENT = "fm"\n', encoding)
+    (problem,) = marking.grade(str(tmp_path / "fm.py"))["problems"]
+    assert "UTF-16" in problem and "UTF-8" in problem
+
+
 def test_assignment_is_identified_by_its_declaration_or_file_name(tmp_path):
     for name, text, wanted in [("fm.py", BLANK["afm"], "afm"), ("Ann_FwFM (1).py", "", "fwfm")]:
         (tmp_path / name).write_text(text, "utf-8-sig", newline="\r\n")

@@ -33,10 +33,41 @@ def test_a_matrix_or_file_of_another_width(kind, tmp_path):
     for width in (4, 6):
         with pytest.raises(ValueError, match=f"{width} features.*expecting 5"):
             model.predict(np.ones((2, width)))
-    for line in ("1 0:1 2:0.5", "1 0:1 2:0.5 5:1 900:3"):
-        (tmp_path / "row").write_text(line)
-        rows, _ = handfm.read_libsvm(tmp_path / "row")
-        assert scores(model, rows) == scores(model, [[1, 0, 0.5, 0, 0]])
+    (tmp_path / "rows").write_text("1 0:1 2:0.5\n1 0:1 2:0.5 5:1 900:3")
+    rows, _ = handfm.read_libsvm(tmp_path / "rows")
+    assert scores(model, rows[0]) == scores(model, [[1, 0, 0.5, 0, 0]])
+    with pytest.raises(ValueError, match="index 900.*columns 0 to 4.*counts from 1"):
+        model.predict(rows)
+    handfm.write_libsvm(tmp_path / "train", X)
+    model = quick(kind).fit(handfm.read_libsvm(tmp_path / "train")[0], y)
+    assert np.ptp(scores(model, rows)) == 0  # a later file may have features that this one lacked
+
+
+RNG, ZIPF = np.random.default_rng(0), 1 / np.arange(1, 601) ** 0.8
+
+
+@pytest.mark.parametrize("dtype", [int, np.float32])
+@pytest.mark.parametrize(
+    ("column", "are_ids"),
+    [
+        (RNG.integers(0, 12, 3000), True),
+        (RNG.integers(1, 900, 3000), True),
+        (RNG.choice(600, 3000, p=ZIPF / ZIPF.sum()), True),
+        (RNG.choice(RNG.integers(10**5, 10**6, 300), 3000), True),
+        (RNG.integers(0, 2, 3000), False),
+        (RNG.integers(1, 6, 3000), False),
+        (RNG.integers(18, 80, 3000), False),
+        (RNG.poisson(5, 3000), False),
+        (RNG.integers(0, 30, 3000) * (RNG.random(3000) < 0.2), False),
+        (RNG.normal(2000, 300, 3000).round(), False),
+        (RNG.lognormal(3, 1, 3000).round(), False),
+    ],
+)
+def test_a_matrix_that_may_hold_ids_says_how_to_pass_them(column, are_ids, dtype, recwarn):
+    X, y = np.column_stack((np.arange(3000) % 2, column)).astype(dtype), np.arange(3000) % 3
+    handfm.FMRegressor(max_epochs=1).fit(X, y)
+    said = [str(warning.message) for warning in recwarn if "could be ids" in str(warning.message)]
+    assert ["encoder=Encoder({1: 'categorical'})" in text for text in said] == [True] * are_ids
 
 
 def forms_of(X):

@@ -166,10 +166,66 @@ def test_parquet_errors_name_the_cause(tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match="skipped 1 of 2"):
         assert [y.tolist() for _, y in read_chunks(path, target="y", skip_unlabelled=True)] == [[1]]
     with pytest.raises(ValueError, match="is for text"):
-        read_chunks(path, separator=";")
+        list(read_chunks(path, separator=";"))
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(ValueError, match="truncated or damaged"):
         list(read_chunks(path))
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ImportError, match="Parquet.*pip install pyarrow"):
         list(read_chunks(path))
+
+
+def test_json_lines_keep_their_types_and_may_leave_keys_out(saved):
+    text = '\ufeff{"a": "007", "tags": ["x", "y"]}\r\n\n{}\n{"n": 12345678901234567891, "a": null}'
+    assert [X for X, _ in read_chunks(saved(text), 2)] == [
+        {"a": ["007", None], "tags": [["x", "y"], None], "n": [None, None]},
+        {"a": [None], "tags": [None], "n": [12345678901234567891]},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ('{"a": 1}\n{"a": \n', 2),
+        ('[{"a": 1},{"a": 2}]', 1),
+        ('[\n {\n "a": 1', 1),
+        ('{\n"a": 1}', 1),
+    ],
+)
+def test_other_json_is_named(saved, text, line):
+    with pytest.raises(ValueError, match=f"line {line}: this is not one whole JSON object"):
+        list(read_chunks(saved(text)))
+
+
+def folder_of(folder, parts):
+    for name, text in parts.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+def test_the_folders_of_a_partitioned_table_are_a_column(tmp_path):
+    parts = {
+        "city=New%20York/0.csv": "a,y\np,1\n",
+        "city=__HIVE_DEFAULT_PARTITION__/0": "y,a\n0,q\n",
+    }
+    expected = {"a": ["p", "q"], "y": ["1", "0"], "city": ["New York", ""]}
+    assert read_table(folder_of(tmp_path, parts)) == expected
+
+
+def test_sparse_text_may_come_in_parts(tmp_path):
+    ((X, y),) = read_chunks(folder_of(tmp_path, {"a": "1 1:2\n", "b": "", "c": "0 2:3\n"}))
+    assert X.toarray().tolist() == [[0, 2, 0], [0, 0, 3]] and y.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"one": "a,y\np,1\n", "two": "a,y\np,0\nq,\n"}, "two, line 3.*target is missing"),
+        ({"one": "a,y\np,1\n", "two": "b,y\np,0\n"}, "two differs.*'a', 'b'"),
+        ({"_SUCCESS": "done"}, "folder with no data"),
+    ],
+)
+def test_an_error_in_a_folder_names_the_part(tmp_path, parts, message):
+    with pytest.raises(ValueError, match=message):
+        list(read_chunks(folder_of(tmp_path, parts), target="y"))

@@ -4,10 +4,11 @@ import random
 from pathlib import Path
 
 import pytest
-from commands import read_table
+from commands import read_table, write_csv
 
 from handfm import read_chunks
 from handfm.io import delimited
+from handfm.io.data_file import DataFile
 
 SHARED = Path(__file__).parents[3] / "shared/data"
 CLEAN = "city,price,y\nOslo,1234.5,1\nSão Paulo,,0\nRome,2.25,1\n"
@@ -33,7 +34,7 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
         "Prices\n# a, b, c, d\n" + CLEAN,
         CLEAN.replace("1234.5", '"1,234.5"'),
         CLEAN.replace("\n", "\r"),
-        CLEAN.replace("\n", ",,\r\n,,,,\r\n\r\n"),
+        CLEAN.replace("\n", ",,\r\n\r\n") + ",,,,\r\n" * 3,
         CLEAN.replace("Rome,", ' "Rome" ,').replace(",", " , "),
         CLEAN.replace("Rome", "city,price,y\nRome"),
         "".join(f",{line}\n" for line in CLEAN.splitlines()),
@@ -45,10 +46,14 @@ def test_every_dialect_gives_the_same_table(saved, content):
     assert read_table(saved(content)) == EXPECTED
 
 
+def lines_of(path):
+    return [line for piece in DataFile(path, "table").pieces() for line in piece.lines]
+
+
 def test_lines_count_blank_rows_and_quoted_newlines(saved):
-    table = read_table(saved('Title\n\na,b\n"x\ny" ,1\n\n"say ""z""",2\n'))
+    table = read_table(path := saved('Title\n\na,b\n"x\ny" ,1\n\n"say ""z""",2\n'))
     assert table == {"a": ["x\ny", 'say "z"'], "b": ["1", "2"]}
-    assert table.lines == [4, 7]
+    assert lines_of(path) == [4, 7]
 
 
 @pytest.mark.parametrize(
@@ -101,6 +106,7 @@ def test_options_and_other_columns_resolve_ambiguity(saved, content, options, ex
         ('a,b\n1,2\n3,"x', "line 3: a quote"),
         ("a,b, a\n1,2,3\n", "both named 'a'"),
         ("a,b\n", "no rows"),
+        ("% Iris\n@RELATION iris\n@attribute a real\n@data\n5.1,big\n4.9,small\n", "ARFF"),
         ("\n,\n", "empty"),
         ("a,b\né,1\n".encode("cp1252"), "line 2.*encoding="),
         ("a,b\n1,1\n".encode("utf-16-le"), "encoding="),
@@ -112,15 +118,60 @@ def test_errors_name_the_cause(saved, content, message):
         read_table(saved(content))
 
 
+@pytest.mark.parametrize("size", [1, 99])
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_an_empty_row_is_one_to_predict_but_not_to_learn(saved, separator, size):
+    path = saved('a,y\n,\np,1\n\n  \n"",""\n, ,\nq,0\n,\n\n,\n'.replace(",", separator))
+    with pytest.warns(UserWarning, match="line 2, 6, 7: a row of empty cells"):
+        cells = [cell for X, _ in read_chunks(path, size) for cell in X["a"]]
+    assert cells == [None, "p", None, None, "q"]
+    assert [cell for X, _ in read_chunks(path, size, target="y") for cell in X["a"]] == ["p", "q"]
+
+
+@pytest.mark.parametrize("position", [0, 1, 2])
+@pytest.mark.parametrize("separator", ["\t", "|"])
+@pytest.mark.parametrize(
+    "titles",
+    [
+        ['"Big sale', 'Screen 15"'] * 3,
+        ["a", '"Big, sale', "b", "c", 'Screen 15"', "d"],
+        ["a", '"never closed', "b"],
+        ["a", "b", '"last'],
+    ],
+)
+def test_a_quote_in_unquoted_text_loses_no_row(saved, titles, separator, position):
+    rows = [["shop", "y"], *([f"s{i}", str(i % 2)] for i in range(len(titles)))]
+    for row, title in zip(rows, ["title", *titles], strict=True):
+        row.insert(position, title)
+    assert read_table(saved("\n\n".join(map(separator.join, rows))))["title"] == titles
+
+
+@pytest.mark.parametrize("names", ["abc", "bac", "bca"])
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_quoted_cells_keep_their_separators_and_lines(tmp_path, separator, names):
+    cells = ["x", "two\nlines", "one\ttab, one comma", "both\t,\n\nof them", '"Big', '15"', "C:\\"]
+    columns = {name: cells if name == "a" else list("pqpqpqp") for name in names}
+    write_csv(tmp_path / "t", columns, delimiter=separator)
+    assert read_table(tmp_path / "t") == columns
+
+
+def test_quotes_and_row_names_as_spark_and_r_write_them(saved):
+    text = '"title" "y"\n"1" "say \\"a b\\"" 1\n"5" "15\\"" 0\n"2" "C:\\" 1\n'
+    expected = {"column 1": list("152"), "title": ['say "a b"', '15"', "C:\\"], "y": list("101")}
+    assert read_table(saved(text), separator="space") == expected
+
+
 @pytest.mark.parametrize("size", [1, 2, 5, 99])
 def test_cells_do_not_depend_on_the_chunks(saved, monkeypatch, size):
     monkeypatch.setattr(delimited, "_BATCH_CELLS", 6)
-    chunks = [X for X, _ in read_chunks(saved("a;b\n1,234;x\n0,5;y\n" + "2.000;z\n" * 5), size)]
+    path = saved("a;b\n1,234;x\n0,5;y\n" + "2.000;z\n" * 5)
+    chunks = [X for X, _ in read_chunks(path, size)]
     assert [cell for chunk in chunks for cell in chunk["a"]] == ["1.234", "0.5"] + ["2000"] * 5
-    assert [line for chunk in chunks for line in chunk.lines] == list(range(2, 9))
+    assert lines_of(path) == list(range(2, 9))
     assert all(len(chunk["b"]) == size for chunk in chunks[:-1])
 
 
+@pytest.mark.filterwarnings("ignore:.*row of empty cells")
 def test_damaged_files_give_a_table_or_a_clear_error(saved):
     rng, n_read = random.Random(0), 0
     for _ in range(1500):
@@ -133,7 +184,7 @@ def test_damaged_files_give_a_table_or_a_clear_error(saved):
         except ValueError as error:
             assert str(error).startswith(str(saved(text)))
         else:
-            assert {len(cells) for cells in table.values()} == {len(table.lines)}
+            assert len({len(cells) for cells in table.values()}) == 1
             n_read += 1
     assert n_read > 50
 

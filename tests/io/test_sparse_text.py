@@ -22,10 +22,7 @@ from handfm.io.opening import MAX_LINE
 from handfm.io.sparse_text import sniff_format
 
 PEERS = Path(__file__).parents[3] / "shared/data/peer-files"
-pytestmark = [
-    pytest.mark.quick,
-    pytest.mark.filterwarnings("ignore:.*restart in each field"),  # as random rows do
-]
+pytestmark = pytest.mark.quick
 CLEAN = "1 0:3:1 1:7:0.5\n-1 0:2:-2.25 2:3:1e-3\n0.5\n"
 
 
@@ -65,6 +62,8 @@ def random_rows(n_rows, dtype="float32"):
         CLEAN.replace("1:7:0.5", "1:7:0.5 2:1:1e-60"),
         CLEAN.replace("\n", " %ID_87 1:2:3\n% a comment\n"),
         CLEAN.replace("\n", " ID_87 seen twice\n", 2),
+        CLEAN.replace("\n", "%ID_87 1:2:3\n"),
+        CLEAN.replace("\n", "%87\n"),
         CLEAN.rstrip(),
         "\ufeff+" + CLEAN,
         "\ufeff# a long first comment\n\n" + CLEAN,
@@ -186,6 +185,7 @@ def test_the_scanner_parses_ordinary_lines_without_the_fallback(saved, monkeypat
     monkeypatch.setattr(sparse_text, "parse_lines", None)
     X, _ = read_libffm(saved("+1 qid:3\t0:1:1 1:2:-0.12345678901234567e-3 # note\n\n" * 40_000))
     assert X.shape == (40_000, 3)
+    assert read_libffm(saved("1 1:5:1 2:9:1%ID_87\n" * 60_000))[0].shape == (60_000, 10)
 
 
 @pytest.mark.parametrize("module", [gzip, bz2, lzma])
@@ -276,10 +276,22 @@ assert len(sparse_text.read_libffm({str(saved(CLEAN))!r})[0]) == 3
         ("Exported 12:30\na,b\n1,2\n", "table"),
         ("y\ttime\n1\t12:30\n", "table"),
         ("2024 sales\na;b\n", "table"),
+        ("1|24|New York\n2|53|Los Angeles\n", "table"),
+        ("|a|b\n0|New York|1\n", "table"),
+        ('{"a":1, "b":"12:30"}\n', "table"),
     ],
 )
 def test_the_format_is_detected(saved, text, kind):
     assert sniff_format(saved(text)) == kind
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["1 |user a b |item c:0.5", "-1 | 3:1 7:2", "0 2.0 'id7|f x y", "1 id7| a b", "|f a b"],
+)
+def test_vowpal_wabbit_text_is_named(saved, line):
+    with pytest.raises(ValueError, match="Vowpal Wabbit"):
+        read_chunks(saved(f"{line}\n" * 5))
 
 
 @pytest.mark.skipif(not PEERS.exists(), reason="the peers' files are absent")
@@ -297,7 +309,7 @@ def test_an_unknown_label_is_nan_or_skipped(parser, saved):
     assert X.indices.tolist() == [1, 2, 3, 4] and np.isnan(y).tolist() == [1, 0, 1, 1, 0]
     with pytest.warns(UserWarning, match="skipped 3 of 5 rows"):
         chunks = list(read_chunks(path, 2, skip_unlabelled=True))
-    assert [(X.indices.tolist(), y.tolist()) for X, y in chunks] == [([2], [1]), ([4], [0])]
+    assert [(X.indices.tolist(), y.tolist()) for X, y in chunks] == [([2, 4], [1, 0])]
 
 
 @pytest.mark.parametrize("name", ["a.gz", "a.bz2", "a.XZ"])
