@@ -179,6 +179,7 @@ def _saving(args: argparse.Namespace, model: Any, how_read: Any = None) -> Itera
         if hasattr(model, "history_"):  # otherwise it has taken no step
             with console.uninterrupted():
                 save(path := _free_name(args.output))
+                outputs.progress(args, "")  # this ends the epoch's line
                 warn(f"Interrupted. The model so far is saved as {path}.")
             _write_history(args.history, model)
         raise

@@ -64,9 +64,8 @@ def delimited_pieces(parts: list[FilePath], options: TextOptions) -> Iterator[Pi
                 by_position = list(zip(*(cells for _, cells in batch), strict=False))
                 starts = [line for line, _ in batch]
                 X = reader.clean({n: by_position[i] for n, i in header.positions.items()}, starts)
-                yield Piece(
-                    X, None, len(batch), path, starts, found | {"readings": reader.readings}
-                )
+                found["readings"] = reader.readings
+                yield Piece(X, None, len(batch), path, starts, found)
 
 
 def _begin(
@@ -75,17 +74,18 @@ def _begin(
     """Return the header of a file that is not empty, its records, and what they were read with."""
     separator, header_line, earlier = options.separator, options.header_line, options.earlier
     names = None if options.columns is None else expand_ranges(options.columns)
-    head = list(
-        islice(lines, _HEAD_LINES + min(header_line or earlier.get("header_line") or 0, 2**62))
-    )
+    n_above = min(header_line or earlier.get("header_line") or 0, 2**62)
+    head = list(islice(lines, n_above + _HEAD_LINES))
     if re.match(r"(\s*%.*\n)*\s*@relation\s", "".join(head), re.IGNORECASE):
         raise ValueError(f"{path} is in Weka's ARFF format, which is not read. Save it as CSV.")
     if head and (declared := re.fullmatch(r'"?sep=([^"\n])"?[,;\s]*', head[0], re.IGNORECASE)):
         separator, head[0] = separator or declared[1], "\n"  # Excel writes this line
-    if header_line is None and names is None and _has_earlier_header(head, earlier):
-        header_line = earlier["header_line"]
-    columns = names or earlier.get("columns") if options.header_line is None else names
-    is_replaced = columns is not None and OWN_NAMES not in columns
+    columns = names
+    if header_line is None and names is None:
+        columns = earlier.get("columns")
+        if 0 < n_above <= len(head) and _is_same_header(head[n_above - 1], earlier["header"]):
+            header_line = n_above
+    is_replaced = columns is not None and OWN_NAMES not in columns  # then the header is skipped
     skipped = header_line - (not is_replaced) if header_line else 0
     if separator is None:
         separator = find_separator(head[skipped:][:_HEAD_LINES], earlier.get("separator"), path)
@@ -101,13 +101,9 @@ def _begin(
     return header, dropwhile(lambda row: row[0] <= header.line, rows), found
 
 
-def _has_earlier_header(head: list[str], earlier: Mapping[str, Any]) -> bool:
-    """Whether the line that was named as the header holds the same words, or most of them."""
-    if not 0 < (earlier.get("header_line") or 0) <= len(head):
-        return False
-    old, new = (
-        re.findall(r"\w+", t) for t in (earlier["header"], head[earlier["header_line"] - 1])
-    )
+def _is_same_header(line: str, earlier: str) -> bool:
+    """Whether a line holds the words of an earlier header. It may lack some, such as the target."""
+    old, new = re.findall(r"\w+", earlier), re.findall(r"\w+", line)
     remaining = iter(old)  # `in` consumes it, so the words must come in the same order
     return 2 * len(new) >= len(old) and all(word in remaining for word in new)
 

@@ -121,7 +121,9 @@ def find_separator(head: list[str], earlier: str | None, path: FilePath) -> str:
     best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
     for separator in _RARER_SEPARATORS:  # these must split all rows alike, and score far higher
         widths = _widths(head, separator)
-        if len(widths) == 1 and 1 not in widths and widths.total() > 2 * scores[best]:
+        widest = max(widths, default=0)
+        n_alike = widths[widest] + (widths[widest - 1] == 1)  # R's header is one name short
+        if 1 not in widths and n_alike == widths.total() > 2 * scores[best]:
             return separator
     if scores[best] == scores[second] > 0 and best != earlier:
         raise ValueError(

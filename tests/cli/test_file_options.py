@@ -88,7 +88,8 @@ def test_a_model_reads_later_files_as_it_read_the_first_and_clean_ones_too(sh, f
 def test_a_flag_overrides_what_a_model_remembers(sh):
     table, bought, _, _ = sales()
     Path("odd").write_bytes(as_text(table | {"y": bought}, "\t", ",", False).encode())
-    sh(f"train odd --columns city,user,price,y --target y --decimal , {QUICK} -o m.npz")
+    flags = "--columns city,user,price,y --separator tab --decimal ,"
+    sh(f"train odd {flags} --target y {QUICK} -o m.npz")
     Path("later").write_text("1\t20,000\tOslo\n")
     expected = handfm.load("m.npz").predict_proba({"city": "Oslo", "user": 1, "price": 20_000})
     result = sh("predict m.npz later --columns user,price,city --decimal .")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from commands import Shell
 
-from handfm.course import handout, stages, submission
+from handfm.course import handout, marking, stages, submission
 from handfm.course.assignments import ASSIGNMENTS, OUT_OF
 from handfm.course.submission import Submission
 from handfm.reference import Batch
