@@ -282,9 +282,12 @@ def _looks_like_ids(x: Array) -> bool:
     distinct = np.unique(x)
     if not 8 <= len(distinct) <= len(x) / 2 or distinct[0] < 0 or np.any(distinct % 1):
         return False
+    is_many, starts_low = len(distinct) > 200, distinct[0] <= 1
+    if is_many and starts_low and len(distinct) > distinct[-1] / 2:
+        return True  # the tail of a count would have wide gaps
     n_in_top_tenth = np.sum(x >= distinct[-1] - np.ptp(distinct) / 10)
-    is_numbering = distinct[0] <= 1 or len(distinct) > 200
-    return bool(is_numbering and n_in_top_tenth >= max(len(x) / 100, 8) and np.mean(x == 0) < 0.5)
+    is_level = n_in_top_tenth >= max(len(x) / 100, 8) and np.mean(x == 0) < 0.5
+    return bool(is_level and (is_many or starts_low))
 
 
 def _column_fields(fields: Any, n_columns: int) -> tuple[Array, list[str] | None]:

@@ -54,6 +54,7 @@ RNG, ZIPF = np.random.default_rng(0), 1 / np.arange(1, 601) ** 0.8
         (RNG.integers(1, 900, 3000), True),
         (RNG.choice(600, 3000, p=ZIPF / ZIPF.sum()), True),
         (RNG.choice(RNG.integers(10**5, 10**6, 300), 3000), True),
+        (RNG.triangular(0, 0, 900, 3000).round(), True),  # later ids are rarer
         (RNG.integers(0, 2, 3000), False),
         (RNG.integers(1, 6, 3000), False),
         (RNG.integers(18, 80, 3000), False),
