@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from commands import Shell
 
-from handfm.course import handout, stages, submission
+from handfm.course import handout, marking, stages, submission
 from handfm.course.assignments import ASSIGNMENTS, OUT_OF
 from handfm.course.submission import Submission
 from handfm.reference import Batch
@@ -236,6 +236,13 @@ def test_the_last_cell_trains_as_marking_does(capsys):
     exec(BLANK["fm"] + SOLVED["fm"], names := {"__name__": "mine"})
     names["train"]()
     assert f"{stages.trained_auc(SimpleNamespace(**names)):.3f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+def test_a_file_saved_as_utf_16_is_told_so(tmp_path, encoding):
+    (tmp_path / "fm.py").write_text('ASSIGNMENT = "fm"\n', encoding)
+    (problem,) = marking.grade(str(tmp_path / "fm.py"))["problems"]
+    assert "UTF-16" in problem and "UTF-8" in problem
 
 
 def test_assignment_is_identified_by_its_declaration_or_file_name(tmp_path):
