@@ -53,7 +53,7 @@ def check_hyperparameters(model: Any) -> None:
 
 def raw_scores(model: Estimator, X: Any) -> Array:
     """The scores, before the link: log-odds, or the log of a count."""
-    return model._link_scores(X)
+    return model._scores(X)
 
 
 def evaluate(model: Estimator, scored: Iterable[tuple[Array, Array, Array]]) -> dict[str, float]:

@@ -43,6 +43,22 @@ SMALL_UPDATE = 0.75  # of the data that a model has already been trained on
 BACKUP_IN_MEMORY = 2**24  # bytes. A larger backup goes to disk, so continuing needs no more memory
 
 
+class NeedsAllRowsError(ValueError, AttributeError):
+    """As an AttributeError, this tells scikit-learn that there is no `partial_fit`."""
+
+
+class Incremental:
+    """Decorates a method that exists only for a solver that can learn from some of the rows."""
+
+    def __init__(self, method: Any) -> None:
+        self.method = method
+
+    def __get__(self, model: Estimator | None, owner: type) -> Any:
+        if model is not None and model.solver in SOLVERS:
+            model._require_incremental()
+        return self.method.__get__(model, owner)
+
+
 class Parameter:
     """A fitted attribute that is the very array the model predicts with, so it can be set.
 
@@ -208,6 +224,13 @@ class Estimator(Base, Hyperparameters):
                     "out."
                 )
 
+    def _require_incremental(self) -> None:
+        if self._solver().needs_all_rows:
+            raise NeedsAllRowsError(
+                f"{setting('solver', self.solver)} needs all the rows at once. "
+                f"{either('Call fit', 'Leave out --stream')}, or use {setting('solver', 'sgd')}."
+            )
+
     def _partial_fit(self, X: Any, y: Any, weight: Any, classes: Any = None) -> None:
         previous = replace(self._fitted, unfinished_fit=None) if hasattr(self, "_fitted") else None
         self._fit(X, y, weight, None, (), previous, classes, is_partial=True)
@@ -226,11 +249,8 @@ class Estimator(Base, Hyperparameters):
         """Read the input, and hand it to the training loop. `previous` is continued, if given."""
         self._check()
         model, loss, solver = self._model(), self._loss(), self._solver()
-        if solver.needs_all_rows and (is_partial or isinstance(X, Stream)):
-            raise ValueError(
-                f"{setting('solver', self.solver)} needs all the rows at once. "
-                f"{either('Call fit', 'Leave out --stream')}, or use {setting('solver', 'sgd')}."
-            )
+        if isinstance(X, Stream):
+            self._require_incremental()
         overrides: dict[str, Any] = dict(ONE_EPOCH) if is_partial else {}
         overrides |= {"early_stopping": False} if solver.is_sampler else {}
         refits = will_refit(self._hyperparameters(**overrides), eval_set is not None, previous)
@@ -313,17 +333,13 @@ class Estimator(Base, Hyperparameters):
         return self._fitted.schema.rows(X, type(self).__name__)
 
     def _scores(self, X: Any) -> Array:
-        """Return the formula's score, which the public arrays give."""
-        rows, weights = self._rows(X), self._fitted.weights
-        if weights.draws:
-            return require_finite(draws.mean_and_variance(weights, rows, self)[0])
-        return require_finite(scoring.scores(weights, rows, self.backend, self.n_jobs))
-
-    def _link_scores(self, X: Any) -> Array:
         """Return the scores that the loss turns into predictions."""
-        if not (self._has_classes and self._fitted.weights.draws):
-            return self._scores(X)
-        return require_finite(draws.mean_log_odds(self._fitted.weights, self._rows(X), self))
+        rows, weights = self._rows(X), self._fitted.weights
+        if not weights.draws:
+            return require_finite(scoring.scores(weights, rows, self.backend, self.n_jobs))
+        if self._has_classes:
+            return require_finite(draws.mean_log_odds(weights, rows, self))
+        return require_finite(draws.mean_and_variance(weights, rows, self)[0])
 
     def _sampled_weights(self, purpose: str) -> Weights:
         if not (weights := self._fitted.weights).draws:

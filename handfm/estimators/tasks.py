@@ -11,7 +11,7 @@ from handfm.data.rows import Array
 from handfm.encoding import targets
 from handfm.encoding.targets import LabelCounts
 from handfm.encoding.values import compact
-from handfm.estimators.supervised import Estimator
+from handfm.estimators.supervised import Estimator, Incremental
 from handfm.losses import LOSSES, Loss
 from handfm.solvers import draws
 from handfm.solvers.scoring import require_finite
@@ -41,6 +41,7 @@ class Classification(Estimator):
         LabelCounts(labels).classes()  # refuses two that are the same
         self._fitted.schema = replace(self._fitted.schema, classes=labels)
 
+    @Incremental
     def partial_fit(
         self: SomeClassifier, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
     ) -> SomeClassifier:
@@ -56,25 +57,22 @@ class Classification(Estimator):
         return self
 
     def decision_function(self, X: Any) -> Array:
-        """The score s of each row: the log-odds of `classes_[1]`.
-
-        A sampled model gives its draws' mean score, which is on the probit scale.
-        """
+        """The score s of each row: the log-odds of `classes_[1]`."""
         return self._scores(X)
 
     def predict_proba(self, X: Any) -> Array:
         """The probabilities of `classes_`, of shape (rows, 2)."""
-        scores = self._link_scores(X)
+        scores = self._scores(X)
         return self._fitted.weights.loss.inverse_link(scores[:, None] * _BOTH_SIGNS)
 
     def predict(self, X: Any) -> Array:
         """The more probable label of each row."""
-        is_positive = self._link_scores(X) > 0
+        is_positive = self._scores(X) > 0
         return compact(self.classes_)[is_positive.astype(np.intp)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
-        predictions = np.where(self._link_scores(X) > 0, 1.0, -1.0)
+        predictions = np.where(self._scores(X) > 0, 1.0, -1.0)
         y = targets.numbers(y, len(predictions), self.classes_)
         return metrics.accuracy(y, predictions, sample_weight)
 
@@ -95,6 +93,7 @@ class Regression(Estimator):
 
     loss: str = "squared"
 
+    @Incremental
     def partial_fit(
         self: SomeRegressor, X: Any, y: Any, sample_weight: Any = None
     ) -> SomeRegressor:

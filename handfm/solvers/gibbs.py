@@ -25,6 +25,7 @@ from handfm.solvers.sweeps import BLOCKS, ONLY_FOR_SGD, Sweeps, overflow, requir
 from handfm.solvers.weights import INITIALIZATION, ORDER, Draw, Weights
 
 OVERRELAXATION = 0.75  # ρ. With it, 100 sweeps predict about as well as 200 plain ones
+ANNEALING = (64, 16, 4)  # the temperatures, which divide the precision of the noise
 BIAS_STD = 10.0  # of w0's prior, where the target's is 1
 
 
@@ -34,7 +35,7 @@ class Gibbs(SupervisedSolver):
     description = "Gibbs sampling, which learns its priors and runs every sweep on one thread"
     refuses = (
         *ONLY_FOR_SGD,
-        *("l2_linear", "l2_factors", "init_std", "class_weight"),
+        *("l2_linear", "l2_factors", "init_std"),
         *("validation_fraction", "hold_out", "refit", "patience"),
     )
     needs_all_rows = is_sampler = True
@@ -54,11 +55,6 @@ class Gibbs(SupervisedSolver):
         from scipy.special import ndtri
 
         weights, loss = self.weights, self.weights.loss
-        if loss.is_binary and any(np.any(chunk.weight != 1) for chunk in self.training_set):
-            raise ValueError(
-                "Gibbs sampling takes sample weights only for regression. For weighted classes, "
-                f"use {setting('solver', 'als')} or {setting('solver', 'sgd')}."
-            )
         if earlier is not None:
             last = earlier.draws[-1]  # not its `params`, which Ctrl-C may have left half swept
             for name, theta in last.params.items():
@@ -82,7 +78,13 @@ class Gibbs(SupervisedSolver):
         V = self.model.reference.start(rng, *shape)["V"] / INIT_STD
         # From w = 0, the first prior would be so narrow that the chain would be slow to leave it.
         for name, theta in {"V": V, "w": rng.standard_normal(len(V))}.items():
-            weights.params[name][new_features] = self.priors.scaled(name, theta)[new_features]
+            is_unset = weights.params[name] == 0
+            weights.params[name][is_unset] = self.priors.scaled(name, theta)[is_unset]
+        # At a high temperature, only frequent features can move. So they take the effects that they
+        # share with rare ones, as a region does with its users, and a new user inherits those.
+        with np.errstate(all="ignore"):
+            for temperature in ANNEALING if earlier is None else ():
+                self.sweep(rng, self.sweeps.y, temperature)
         weights.draws = (self._draw(0, weights.scales.target),)
 
     def epoch(self, progress: Progress) -> Metrics:
@@ -97,13 +99,13 @@ class Gibbs(SupervisedSolver):
         progress.advance(self.n_rows)
         return self.training_metrics(mean_loss)
 
-    def sweep(self, rng: np.random.Generator, y: Array) -> tuple[float, float]:
+    def sweep(self, rng: np.random.Generator, y: Array, temperature: float = 1) -> tuple[float, float]:
         """Draw everything once. Return the mean loss, and the noise's standard deviation."""
         from scipy.special import log_ndtr
 
         sweeps, scales, is_binary = self.sweeps, self.weights.scales, self.weights.loss.is_binary
         scores, weight = sweeps.scores(), self._weight
-        targets = gibbs.draw_hidden_targets(rng, scores, y) if is_binary else y
+        targets = self._hidden_targets(rng, scores, y) if is_binary else y
         e = np.subtract(targets, scores, out=np.empty_like(weight))  # in the model's precision
         alpha = 1.0 if is_binary else gibbs.draw_noise_precision(rng, e / scales.target, weight)
         noise_std = scales.target / math.sqrt(alpha)
@@ -112,9 +114,9 @@ class Gibbs(SupervisedSolver):
             sweeps.noise[name][...] = rng.standard_normal(sweeps.noise[name].shape, np.float32)
         w0: Prior | None = Prior(0.0 if is_binary else scales.mean, (BIAS_STD * scales.target) ** 2)
         w0 = w0 if self.hyperparameters.fit_intercept else None
-        e = sweeps.run(e, weight * noise_std**-2, w0, rng.normal(), OVERRELAXATION)
+        e = sweeps.run(e, weight * (noise_std**-2 / temperature), w0, rng.normal(), OVERRELAXATION)
         if is_binary:
-            return -float(np.mean(log_ndtr(y * (targets - e)))), noise_std
+            return -float(np.average(log_ndtr(y * (targets - e)), 0, weight)), noise_std
         return float(weight @ (e / noise_std) ** 2 / weight.sum()) * noise_std**2 / 2, noise_std
 
     def validation_scores(self, rows: Rows) -> Array:
@@ -154,6 +156,16 @@ class Gibbs(SupervisedSolver):
         """The sample weights, scaled to add up to as many equal rows as they are worth."""
         weight = self.sweeps.weight / self.sweeps.weight.max()
         return (weight * (weight.sum() / (weight @ weight))).astype(self.weights.counts.dtype)
+
+    def _hidden_targets(self, rng: np.random.Generator, scores: Array, y: Array) -> Array:
+        """A row of weight n needs the mean of n draws. One draw is given that mean's variance."""
+        from scipy.special import log_ndtr
+
+        z = gibbs.draw_hidden_targets(rng, scores, y)
+        if np.ptp(self._weight) == 0:
+            return z
+        mean = scores + y * np.exp(-(scores**2) / 2 - log_ndtr(y * scores)) / math.sqrt(2 * math.pi)
+        return mean + (z - mean) / np.sqrt(np.maximum(self._weight, 1e-12))
 
     def _draw(self, sweep: int, noise_std: float) -> Draw:
         params = self.weights.params

@@ -1,6 +1,5 @@
 """Scoring rows on either backend, and cutting work into pieces."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -10,7 +9,7 @@ import numpy as np
 
 from handfm import reference
 from handfm.data.layout import padded
-from handfm.data.limits import require_memory
+from handfm.data.limits import require_memory, usable_cores
 from handfm.data.messages import setting
 from handfm.data.rows import Array, Rows
 from handfm.solvers.weights import Weights
@@ -104,10 +103,7 @@ def kernels(name: str = "driver") -> Any:
 
 
 def n_threads(n_jobs: int | None) -> int:
-    """-1 counts the cores that this process may use, which may be fewer than the machine's."""
-    if n_jobs != -1:
-        return n_jobs or 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores() if n_jobs == -1 else n_jobs or 1
 
 
 def _batches(weights: Weights, rows: Rows) -> Iterator[tuple[Array, reference.Batch]]:
