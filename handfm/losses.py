@@ -11,6 +11,7 @@ from handfm.data.rows import Array
 from handfm.data.statistics import Scales
 from handfm.reference import losses as reference
 
+LARGEST_STEP = 15  # the most that the Poisson loss's score unit, times the entries of a row, may be
 HIGHER_IS_BETTER = ("auc", "accuracy")
 
 
@@ -136,10 +137,15 @@ class Poisson(Loss):
         return math.log(self._mean_count(scales))
 
     def fill_scales(self, scales: Scales, fit_intercept: bool, dtype: str) -> Scales:
-        # Counts of 1,000 ± 100 need scores that vary by a tenth, unless there is no bias to help.
         mean = self._mean_count(scales)
-        spread = _spread(scales, 0.0, dtype) if scales.variance else math.sqrt(mean)
-        return scales._replace(target=min(spread / mean, 1) if fit_intercept else 1.0, noise=spread)
+        variation = (_spread(scales, 0.0, dtype) if scales.variance else math.sqrt(mean)) / mean
+        # Counts of 1,000 ± 100 need scores that vary by a tenth, and a heavy tail needs large ones.
+        # But exp punishes a step that overshoots, and the steps of a row's entries add up.
+        target = min(variation if fit_intercept else 1.0, LARGEST_STEP / max(scales.entries, 3))
+        # A heavy tail is mostly signal, and noise is seldom less than that of true Poisson counts.
+        least = min(variation * mean, math.sqrt(mean))
+        noise = max(variation * mean / (1 + variation**2), least)
+        return scales._replace(target=target, noise=noise)
 
     def dispersion(self, scales: Scales) -> float:
         return scales.noise**2 / self._mean_count(scales)  # 1 if the counts are truly Poisson

@@ -143,7 +143,9 @@ class StreamedDataset(Dataset):
 
         def by_place(first_row: int, rows: Rows) -> Array:
             if hold_out == "last":
-                return first_row + np.arange(len(rows)) >= self.n_rows - round(fraction * self.n_rows)
+                return first_row + np.arange(len(rows)) >= self.n_rows - round(
+                    fraction * self.n_rows
+                )
             # Row i always gets the ith random number, whatever the size of the chunks.
             bits = np.random.PCG64([seed, SPLIT]).advance(first_row)
             return np.random.Generator(bits).random(len(rows)) < fraction

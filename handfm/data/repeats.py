@@ -11,7 +11,9 @@ from handfm.data.examples import Examples
 from handfm.data.rows import Array, Rows
 
 MOST_COPIES = 32  # of the average row. With more, the table is a long log of a few combinations
-LEAST_AGREEMENT = 0.7  # the intraclass correlation of y among equal rows, above which they are copies
+LEAST_AGREEMENT = (
+    0.7  # the intraclass correlation of y among equal rows, above which they are copies
+)
 SKETCH_SIZE = 1024
 _ROWS_AT_A_TIME = 2**12
 

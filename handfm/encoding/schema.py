@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from handfm.data.centring import centred, find_centres
 from handfm.data.limits import MAX_FIELDS, MAX_IMPLICIT_FIELDS
 from handfm.data.messages import option, setting, warn
 from handfm.data.rows import Array, Rows, canonical, checked_indices, from_matrix
 from handfm.encoding import frames
+from handfm.encoding.assembly import FeatureNames
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.numbering import Numbering, is_marked
 
@@ -34,6 +36,7 @@ class Schema:
     feature_names: Sequence[str] | None = None
     field_names: Sequence[str] | None = None
     given_fields: Any = None  # the hyperparameter that `column_fields` was last found to agree with
+    centres: Rows | None = None  # one row, which is subtracted from every row
     classes: Array | None = None  # a classifier's two labels, of which the second is positive
     target_name: str | None = None  # the column that the command line trained on
     source: dict[str, Any] = field(default_factory=dict)  # how the training input was read
@@ -49,7 +52,13 @@ class Schema:
         return None if self.encoder else Numbering.of(self.feature_names)
 
     def learn(
-        self, X: Any, encoder: Encoder | None, fields: Any, needs_fields: bool, more_to_come: bool
+        self,
+        X: Any,
+        encoder: Encoder | None,
+        fields: Any,
+        needs_fields: bool,
+        more_to_come: bool,
+        may_centre: bool,
     ) -> tuple[Schema, Rows]:
         """Return this empty schema with the features of a first training set, and X as rows.
 
@@ -79,6 +88,8 @@ class Schema:
                 f"X has {len(rows)} sample(s) and {rows.n_features} feature(s) "
                 f"(shape={rows.shape}) while a minimum of 1 is required."
             )
+        if may_centre and not isinstance(rows.feature_names, FeatureNames):
+            schema = replace(schema, centres=find_centres(rows))
         if not self.field_aware:
             return schema._covering(rows)
         if rows.fields is not None and fields is not None:
@@ -184,6 +195,8 @@ class Schema:
     def _finished(self, rows: Rows) -> Rows:
         if self.normalize:  # first, so that an unknown feature still counts in the length
             rows = _unit_length(rows)
+        elif self.centres is not None:
+            rows = centred(rows, self.centres)
         if rows.values.dtype != self.dtype:
             rows = _in_precision(rows, self.dtype)
         if rows.n_features > self.n_features:

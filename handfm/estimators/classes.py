@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from handfm.estimators.hyperparameters import CLASS_WEIGHT, FIELDS, LOSS, PARAMETERS
-from handfm.estimators.supervised import Estimator, Parameter
+from handfm.estimators.parameters import Parameter
+from handfm.estimators.supervised import Estimator
 from handfm.estimators.tasks import Classification, Regression
 from handfm.models.afm import AFM
 from handfm.models.base import Model

@@ -88,11 +88,12 @@ class Reader:
     undo: ExitStack  # undoes the growth of an encoder, if the call fails
 
     def new_schema(
-        self, empty: Schema, X: Any, y: Any, classes: Any, more_to_come: bool
+        self, empty: Schema, X: Any, y: Any, classes: Any, more_to_come: bool, may_centre: bool
     ) -> tuple[Schema, Rows]:
         """Learn the features and the classes of a first training set, and return X as rows."""
         first, encoder = (X.sample, X.encoder) if isinstance(X, Stream) else (X, self.encoder)
-        schema, rows = empty.learn(first, encoder, self.fields, self.model.has_kernel, more_to_come)
+        how = self.fields, self.model.has_kernel, more_to_come, may_centre
+        schema, rows = empty.learn(first, encoder, *how)
         if not self.loss.is_binary:
             return schema, rows
         if classes is not None:

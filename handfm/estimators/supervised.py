@@ -22,6 +22,7 @@ from handfm.encoding.schema import Schema
 from handfm.estimators.base import Base, Callback, checked_callbacks
 from handfm.estimators.explaining import Explanation, explain
 from handfm.estimators.hyperparameters import CHECKS, check_metric
+from handfm.estimators.parameters import Parameter, unfolded_centres
 from handfm.estimators.reading import Reader, Stream
 from handfm.losses import Loss
 from handfm.models.base import Model
@@ -59,43 +60,6 @@ class Incremental:
         return self.method.__get__(model, owner)
 
 
-class Parameter:
-    """A fitted attribute that is the very array the model predicts with, so it can be set.
-
-    A sampled model's is computed from its draws, and can only be read.
-    """
-
-    def __init__(self, block: str, description: str) -> None:
-        self.block, self.__doc__ = block, description
-
-    def __get__(self, model: Estimator | None, owner: type) -> Any:
-        if model is None:
-            return self
-        theta = self._array(model)
-        return theta if theta.ndim else float(theta)
-
-    def __set__(self, model: Estimator, value: Any) -> None:
-        if model._fitted.weights.draws:
-            raise ValueError(
-                "A sampled model's arrays are computed from its draws, so they can't be set. "
-                f"For arrays of your own, fit with {setting('solver', 'sgd')}."
-            )
-        theta = self._array(model)
-        value = np.asarray(value, theta.dtype)
-        if value.shape != theta.shape or not np.isfinite(value).all():
-            raise ValueError(f"Expected finite numbers of shape {theta.shape}, got {value.shape}.")
-        theta[...] = value
-
-    def _array(self, model: Estimator) -> Array:
-        weights = model._fitted.weights
-        params = draws.as_one_model(weights) if weights.draws else weights.params
-        if self.block not in params:
-            raise AttributeError(
-                f"This model has no block {self.block!r}. Its blocks are {', '.join(params)}."
-            )
-        return params[self.block]
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
 class Estimator(Base, Hyperparameters):
     """Chooses a model, a loss and a solver, and keeps the weights. The subclasses say which."""
@@ -116,6 +80,11 @@ class Estimator(Base, Hyperparameters):
         "V, of shape (features, k), or (features, fields, k) for FFM. A sampled model has its "
         "draws' side by side, over the root of their number, which gives their mean score.",
     )
+
+    @property
+    def centres_(self) -> Array:
+        """(features,) what is subtracted from a row before the formula. It is nearly always 0."""
+        return unfolded_centres(self._fitted)
 
     @property
     def encoder_(self) -> Encoder | None:
@@ -263,7 +232,10 @@ class Estimator(Base, Hyperparameters):
             reader = Reader(type(self).__name__, model, loss, *how, files, undo)
             rows: Rows | None = None
             if previous is None:
-                schema, rows = reader.new_schema(empty, X, y, classes, is_partial)
+                # Centring changes w0 and w, and plain SGD takes the data as it is.
+                is_free = self.fit_intercept and self.fit_linear and not self.normalize
+                may_centre = is_free and self.optimizer != "sgd"
+                schema, rows = reader.new_schema(empty, X, y, classes, is_partial, may_centre)
             else:
                 self._require_same_model(previous, previous.schema.conflicts(empty, *how[:2]))
                 schema = previous.schema
@@ -295,7 +267,9 @@ class Estimator(Base, Hyperparameters):
                 if vars(self).get("_fitted") is not before:  # the new state stays, so undo nothing
                     undo.pop_all()
 
-    def _how_to_continue(self, weights: Weights, data: Dataset, would_split: bool) -> dict[str, Any]:
+    def _how_to_continue(
+        self, weights: Weights, data: Dataset, would_split: bool
+    ) -> dict[str, Any]:
         """Return the hyperparameters that keep a model from forgetting its earlier rows."""
         statistics = data.statistics
         if self._solver().needs_all_rows:

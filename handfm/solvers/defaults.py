@@ -23,6 +23,7 @@ FULL_FIELD = 5  # entries. A longer field, such as a text, must not silence the 
 FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1  # the penalties' schedule
 SAFE_EPOCHS = 6  # the schedule goes no further, unless validation can tell when it has gone too far
 RARE_ROWS = 2  # for each entry in a row. Without validation, a feature in fewer rows gets little V
+SHORT_ROW = 4  # entries
 USUAL_ROW = 20  # entries. V's steps are larger in shorter rows, and smaller in longer ones
 LONG_ROW = 100  # entries. With more than this, a step over all of them would overshoot
 USUAL_COUNT = 30  # rows. A more frequent feature's w converges early, and then needs smaller steps
@@ -144,4 +145,7 @@ def _value_units(weights: Weights, given: Hyperparameters, features: Any, is_aut
 
 
 def _row_gain(weights: Weights) -> float:
-    return (USUAL_ROW / max(weights.scales.entries, 2)) ** 0.25
+    entries = max(weights.scales.entries, 2)
+    # If the loss's curvature has no bound, a step that overshoots in many pairs at once diverges.
+    caution = min(SHORT_ROW / entries, 1) if weights.loss.curvature is None else 1
+    return caution * (USUAL_ROW / entries) ** 0.25

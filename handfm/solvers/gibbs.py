@@ -99,7 +99,9 @@ class Gibbs(SupervisedSolver):
         progress.advance(self.n_rows)
         return self.training_metrics(mean_loss)
 
-    def sweep(self, rng: np.random.Generator, y: Array, temperature: float = 1) -> tuple[float, float]:
+    def sweep(
+        self, rng: np.random.Generator, y: Array, temperature: float = 1
+    ) -> tuple[float, float]:
         """Draw everything once. Return the mean loss, and the noise's standard deviation."""
         from scipy.special import log_ndtr
 

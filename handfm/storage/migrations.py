@@ -51,7 +51,7 @@ def _from_version_2(saved: Archive, header: Header) -> None:
     is_linear = "paired" in saved and not saved.read("paired").any()
     is_linear &= header.get("settings", {}).get("linear_only") is None
     header |= {"source": {}, "validated_epochs": header["best_epoch"] * is_validated}
-    header |= {"is_linear": is_linear, "is_pooled": False}
+    header |= {"is_linear": is_linear, "is_pooled": False, "centres": None}
     header["passes"] = [{"stage": "training"} | record for record in header["history"]]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from handfm.data.layout import aligned_copy
 from handfm.data.limits import MAX_FACTORS
-from handfm.data.rows import MAX_INDEX, checked_indices
+from handfm.data.rows import MAX_INDEX, Rows, checked_indices
 from handfm.data.statistics import Scales
 from handfm.encoding.schema import Schema
 from handfm.losses import LOSSES
@@ -20,6 +20,7 @@ from handfm.storage import encoders
 from handfm.storage.archive import Archive, Header, UnusableError, require
 from handfm.training import FittedState
 
+_ROW = ("indptr", "indices", "values", "fields")
 _NUMBERS = {"steps": int, "validated_epochs": int, "is_linear": bool, "offset": float}
 _NUMBERS |= {"gain": float}
 
@@ -43,6 +44,7 @@ def write(state: FittedState[Schema, Weights], training_state: bool) -> tuple[He
         "field_names": None if schema.encoder else _listed(schema.field_names),
         "target": schema.target_name,
         "source": schema.source,
+        "centres": schema.centres and {name: getattr(schema.centres, name) for name in _ROW},
         **{name: getattr(weights, name) for name in _NUMBERS},
         "digest": weights.digest,
         "is_pooled": weights.is_pooled or not training_state,
@@ -111,6 +113,7 @@ def _schema(saved: Archive, header: Header) -> Schema:
         classes=classes,
         target_name=None if header["target"] is None else str(header["target"]),
         source=dict(header["source"]),
+        centres=header["centres"] and Rows(**header["centres"], n_features=len(counts)),
     )
 
 

@@ -1,0 +1,78 @@
+"""The public arrays, such as `coef_`, from which the model's formula gives its scores."""
+
+from typing import Any
+
+import numpy as np
+
+from handfm.data.centring import folded
+from handfm.data.messages import setting
+from handfm.data.rows import Array
+from handfm.reference.batch import Arrays
+from handfm.solvers import draws
+from handfm.training import FittedState
+
+
+class Parameter:
+    """A fitted attribute that is the very array the model predicts with, so it can be set.
+
+    There are two exceptions. A sampled model's is computed from its draws, and can only be read.
+    And if training centred some columns, w0 and w are computed for the columns as they were given.
+    """
+
+    def __init__(self, block: str, description: str) -> None:
+        self.block, self.__doc__ = block, description
+
+    def __get__(self, model: Any, owner: type) -> Any:
+        if model is None:
+            return self
+        theta = self._params(model._fitted)[self.block]
+        return theta if theta.ndim else float(theta)
+
+    def __set__(self, model: Any, value: Any) -> None:
+        state = model._fitted
+        if state.weights.draws:
+            raise ValueError(
+                "A sampled model's arrays are computed from its draws, so they can't be set. "
+                f"For arrays of your own, fit with {setting('solver', 'sgd')}."
+            )
+        params = self._params(state)
+        theta = params[self.block]
+        value = np.asarray(value, theta.dtype)
+        if value.shape != theta.shape or not np.isfinite(value).all():
+            raise ValueError(f"Expected finite numbers of shape {theta.shape}, got {value.shape}.")
+        for name, array in _fold(state, params | {self.block: value}, -1).items():
+            state.weights.params[name][...] = array
+
+    def _params(self, state: FittedState) -> Arrays:
+        weights = state.weights
+        params = draws.as_one_model(weights) if weights.draws else weights.params
+        if self.block not in params:
+            raise AttributeError(
+                f"This model has no block {self.block!r}. Its blocks are {', '.join(params)}."
+            )
+        return _fold(state, params, 1)
+
+
+def unfolded_centres(state: FittedState) -> Array:
+    return _centres(state) * (not _can_fold(state))
+
+
+def _fold(state: FittedState, params: Arrays, sign: int) -> Arrays:
+    if state.schema.centres is None or not _can_fold(state):
+        return params
+    params = folded(params, sign * _centres(state), state.schema.column_fields)
+    params["w"].flags.writeable = False  # changing this copy would not change the model
+    return params
+
+
+def _can_fold(state: FittedState) -> bool:
+    """AFM's attention is not linear in x, and an entry that brings its own field has no one w."""
+    has_own_fields = state.schema.field_aware and state.schema.column_fields is None
+    return state.weights.model.is_multilinear and not has_own_fields
+
+
+def _centres(state: FittedState) -> Array:
+    centres, given = np.zeros(state.schema.n_features), state.schema.centres
+    if given is not None:
+        centres[given.indices] = given.values
+    return centres
