@@ -72,8 +72,8 @@ def test_history_is_that_of_the_model_that_is_kept(metric, solver):
     assert model.history_[model.best_epoch_ - 1][f"valid_{metric}"] == pytest.approx(found)
     assert not model.factors_.any()
     if solver == "sgd":
-        linear = toys.quick(FMClassifier, linear_only=list(X), max_epochs=model.best_epoch_)
-        assert_same(model, linear.fit(*train), 1e-5)
+        linear = FMClassifier(linear_only=list(X), max_epochs=model.best_epoch_, **settings)
+        assert_same(model, linear.fit(*train, eval_set=(X, y)), 1e-5)
 
 
 @pytest.mark.parametrize("settings", [{"l2_factors": 0.05}, {"fit_linear": False}])
@@ -82,7 +82,7 @@ def test_interactions_that_were_asked_for_stay(settings):
 
 
 @toys.each_classifier
-def test_the_baseline_can_go_on_to_learn_interactions(kind, tmp_path):
+def test_the_baseline_can_be_asked_to_learn_interactions(kind, tmp_path):
     X, y = rare_ids()
     model = kind(random_state=0).fit(X, y)
     assert not model.factors_.any()
@@ -119,11 +119,13 @@ def test_a_continued_model_is_never_traded_for_a_new_linear_one():
 @toys.each_classifier
 def test_early_stopping_ends_on_all_the_rows(kind):
     table, y = toys.table(kind)
-    settings = {"learning_rate": 0.1, "l2_factors": 0.02, "random_state": 0}
+    settings = {"learning_rate": 0.1, "l2_linear": 0.01, "l2_factors": 0.02, "random_state": 0}
     stopped = kind(**settings).fit(table, y)
     direct = toys.quick(kind, max_epochs=stopped.best_epoch_, **settings).fit(table, y)
     assert len(stopped.history_) > stopped.best_epoch_
-    direct.intercept_ = stopped.intercept_  # which alone is calibrated
+    is_other = np.char.endswith(stopped.encoder_.get_feature_names_out().astype(str), "<other>")
+    direct.intercept_ = stopped.intercept_  # only these are calibrated
+    direct.coef_[is_other] = stopped.coef_[is_other]
     assert_same(stopped, direct)
 
 

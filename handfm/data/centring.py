@@ -30,7 +30,7 @@ def find_centres(rows: Rows) -> Rows | None:
 
 
 def centred(rows: Rows, centres: Rows) -> Rows:
-    """Append minus the centres to each row. Summing the repeats of a feature then subtracts them."""
+    """Append minus the centres to each row, and sum the repeats of each feature."""
     ends = np.repeat(rows.indptr[1:], len(centres.indices))
 
     def appended(own: Array, more: Array) -> Array:

@@ -46,6 +46,14 @@ class Dataset:
     def followed_by(self, more: Dataset) -> Dataset:
         return replace(self, chunks=[concatenate([*self, *more])])
 
+    def sample(self, most: int) -> Examples:
+        """Return evenly spaced rows, which do not depend on the size of the chunks."""
+        step, parts, n_before = self.statistics.n_rows // most + 1, [], 0
+        for chunk in self:
+            parts.append(chunk.take(np.arange(-n_before % step, len(chunk.y), step)))
+            n_before += len(chunk.y)
+        return concatenate(parts)
+
     def without_copies(self) -> Dataset:
         return replace(self, chunks=list(map(repeats.without_copies, self)))
 

@@ -65,7 +65,7 @@ def without_copies(examples: Examples) -> Examples:
 
 
 def sketch(*hashes: Array) -> Array:
-    """Return the smallest hashes. They are a random sample, which a row that comes again is in again."""
+    """Return the smallest hashes: a random sample that picks the same rows from any set."""
     joined = np.concatenate(hashes)
     return np.sort(np.partition(joined, min(SKETCH_SIZE, len(joined) - 1))[:SKETCH_SIZE])
 

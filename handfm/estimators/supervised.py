@@ -327,7 +327,8 @@ class Estimator(Base, Hyperparameters):
 def _back_up(previous: FittedState, data: Dataset, files: ExitStack, undo: ExitStack) -> None:
     """Training continues in place, so save all that it can change, in case it fails."""
     weights, unfinished = previous.weights, previous.unfinished_fit
-    features = np.union1d(data.statistics.seen, data.linear_only)
+    features = np.union1d(data.statistics.seen, [*data.linear_only, *data.other_features.values()])
+    features = features.astype(np.intp)
     if unfinished is not None:  # the checkpoint's refit changes every feature
         features = np.arange(len(weights.counts))
     file = files.enter_context(tempfile.SpooledTemporaryFile(BACKUP_IN_MEMORY))  # noqa: SIM115

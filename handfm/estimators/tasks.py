@@ -58,6 +58,8 @@ class Classification(Estimator):
 
     def decision_function(self, X: Any) -> Array:
         """The score s of each row: the log-odds of `classes_[1]`."""
+        if (weights := self._fitted.weights).draws and weights.has_probit_scores:
+            return require_finite(draws.mean_and_variance(weights, self._rows(X), self)[0])
         return self._scores(X)
 
     def predict_proba(self, X: Any) -> Array:

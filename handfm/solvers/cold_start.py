@@ -13,14 +13,13 @@ NEWTON_STEPS = 8
 
 
 def calibrate_unseen(weights: Weights, data: Dataset, score: Callable[[Rows], Array]) -> None:
-    """Set the w of each column's `<other>` feature, so that hiding the ids keeps the mean prediction.
+    """Set each column's w for `<other>`, so that hiding its ids keeps the mean prediction.
 
     w = 0 is the average over ids, where a prediction needs the average over rows. That differs if
     popular ids have larger effects, or if the link is curved, as exp is.
     """
     w, link, unit = weights.params["w"], weights.loss.inverse_link, weights.scales.target
-    chunk = next(iter(data))
-    rows, _, weight = chunk.take(np.arange(0, len(chunk.y), len(chunk.y) // SAMPLE_ROWS + 1))
+    rows, _, weight = data.sample(SAMPLE_ROWS)
     row_of_entry = np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
     with_ids, h = weight @ link(score(rows)), 1e-3 * unit  # h is a finite difference's step
     for field, other in data.other_features.items():

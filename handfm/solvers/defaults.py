@@ -52,7 +52,7 @@ def factor_l2(counts: Array, partners: float, noise: float) -> Array:
     """Return λ for each V, which is enough to cancel what noise alone would teach.
 
     Over a feature's rows, a real effect adds up to `count`, and noise to only
-    noise × √(count × partners). A total penalty of that size keeps the first and removes the second.
+    noise × √(count × partners). A total penalty of that size keeps the first, and not the second.
     """
     return noise * np.sqrt(partners / counts)
 

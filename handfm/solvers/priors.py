@@ -27,15 +27,17 @@ class ColumnPriors:
     """The features of a column share a prior for w, and one for each number of their V.
 
     So FFM has priors for each pair of columns. `columns` is each feature's, if a table was read.
-    Otherwise the fields serve as columns, and a feature that no row has is put with the one before.
+    Otherwise the fields serve as columns, and a feature that no row has is held at 0, unless
+    the rows are one-hot. It is then a new id, of the same column as the feature before it.
     """
 
     def __init__(self, weights: Weights, rows: Rows, columns: Array | None, linear: bool) -> None:
         seen = np.bincount(rows.indices, minlength=len(weights.counts)) > 0
         if columns is None:
-            columns = np.zeros(len(seen), np.intp)
+            columns = np.full(len(seen), -1)
             columns[rows.indices] = 0 if rows.fields is None else rows.fields
-            columns = columns[np.maximum.accumulate(np.arange(len(seen)) * seen)]
+            if np.all(rows.values == 1):
+                columns = columns[np.maximum.accumulate(np.arange(len(seen)) * seen)]
         w_unit, V_unit = _units(weights)
         sizes = weights.magnitudes.astype(float)
         self._units = {"w": w_unit / sizes, "V": np.multiply.outer(1 / sizes, V_unit)}

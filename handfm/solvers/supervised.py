@@ -4,6 +4,7 @@ import hashlib
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -99,6 +100,8 @@ class SupervisedSolver(Solver):
     def validate(self) -> tuple[Metrics, float]:
         assert self.validation_set is not None
         [(rows, y, weight)] = self.validation_set  # it is always one chunk
+        if self._validates_on_new_ids:
+            self.cold_start()
         loss, scores = self.loss, self.validation_scores(rows)
         if not (np.isfinite(scores).all() and math.isfinite(loss.inverse_link(scores.max()))):
             raise self.divergence()
@@ -119,6 +122,11 @@ class SupervisedSolver(Solver):
         """Express the mean training loss in the loss's standard metric."""
         return {f"train_{self.loss.metrics[0]}": self.loss.standard_metric(mean_loss)}
 
+    @cached_property
+    def _validates_on_new_ids(self) -> bool:
+        seen = self.validation_set.statistics.seen if self.validation_set else []
+        return bool(np.isin(list(self.training_set.other_features.values()), seen).any())
+
     def _add_statistics(self) -> Array:
         """Add the training set's statistics to the weights. Return the features that need a V."""
         weights, statistics = self.weights, self.training_set.statistics
@@ -127,6 +135,7 @@ class SupervisedSolver(Solver):
         is_new = weights.counts[seen] == 0
         had_no_vector = is_new | ~weights.paired[seen]
         weights.magnitudes[seen[is_new]] = statistics.magnitudes()[is_new]
+        weights.is_linear &= self.hyperparameters.l2_factors == "auto"  # a number asks for a V
         weights.paired[seen] = not weights.is_linear
         weights.paired[statistics.linear_only] = False
         self.share_new = 0.0  # another epoch on the same rows is not more data

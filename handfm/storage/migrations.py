@@ -51,7 +51,8 @@ def _from_version_2(saved: Archive, header: Header) -> None:
     is_linear = "paired" in saved and not saved.read("paired").any()
     is_linear &= header.get("settings", {}).get("linear_only") is None
     header |= {"source": {}, "validated_epochs": header["best_epoch"] * is_validated}
-    header |= {"is_linear": is_linear, "is_pooled": False, "centres": None}
+    header |= {"is_linear": is_linear, "is_pooled": False, "centres": None, "sketch_size": 0}
+    header["has_probit_scores"] = "draws" in header
     header["passes"] = [{"stage": "training"} | record for record in header["history"]]
 
 

@@ -22,7 +22,7 @@ from handfm.training import FittedState
 
 _ROW = ("indptr", "indices", "values", "fields")
 _NUMBERS = {"steps": int, "validated_epochs": int, "is_linear": bool, "offset": float}
-_NUMBERS |= {"gain": float}
+_NUMBERS |= {"gain": float, "has_probit_scores": bool}
 
 
 def prefix(model: Model) -> str:
@@ -47,6 +47,7 @@ def write(state: FittedState[Schema, Weights], training_state: bool) -> tuple[He
         "centres": schema.centres and {name: getattr(schema.centres, name) for name in _ROW},
         **{name: getattr(weights, name) for name in _NUMBERS},
         "digest": weights.digest,
+        "sketch_size": len(weights.sketch),
         "is_pooled": weights.is_pooled or not training_state,
         "scales": weights.scales._asdict(),
         "optimizer": weights.optimizer,
@@ -100,6 +101,7 @@ def _schema(saved: Archive, header: Header) -> Schema:
     if LOSSES[header["loss"]].is_binary:
         classes = saved.read("classes", (2,))
         require(classes[0] != classes[1], "the list of classes")
+    centres = Rows(**header["centres"], n_features=len(counts)) if header["centres"] else None
     return Schema(
         dtype=counts.dtype.name,
         normalize=bool(header["normalize"]),
@@ -113,7 +115,7 @@ def _schema(saved: Archive, header: Header) -> Schema:
         classes=classes,
         target_name=None if header["target"] is None else str(header["target"]),
         source=dict(header["source"]),
-        centres=header["centres"] and Rows(**header["centres"], n_features=len(counts)),
+        centres=centres,
     )
 
 
@@ -147,8 +149,8 @@ def _weights(saved: Archive, header: Header, model: Model, schema: Schema) -> We
 
     vars(weights).update({name: kind(header[name]) for name, kind in _NUMBERS.items()})
     weights.digest = header["digest"]
-    if "sketch" in saved:
-        weights.sketch = saved.read("sketch", dtype=np.uint64).ravel()
+    if header["sketch_size"]:
+        weights.sketch = saved.read("sketch", (header["sketch_size"],), np.uint64)
     weights.scales = scales = Scales(*(float(header["scales"][name]) for name in Scales._fields))
     require(all(0 <= size < math.inf for size in scales._replace(mean=abs(scales.mean))), "a scale")
     require(min(scales.target, scales.weight) > 0 and weights.magnitudes.min() > 0, "a scale")

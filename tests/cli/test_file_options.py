@@ -243,7 +243,7 @@ def test_a_model_with_per_field_indices_is_not_exported(sh):
     users, items = np.random.default_rng(0).integers(0, 8, (2, 50))
     write_interactions("a.ffm", users, items, users % 2)
     sh(f"train a.ffm --per-field --no-fit-intercept --no-fit-linear {QUICK} -o m.npz")
-    assert "without --per-field" in sh.refusal("export m.npz -o m.bin")
+    assert "--no-per-field" in sh.refusal("export m.npz -o m.bin")
 
 
 @pytest.mark.parametrize("how", ["", "--stream"])

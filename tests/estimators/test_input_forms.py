@@ -21,7 +21,7 @@ def test_a_category_not_seen_in_training_is_the_other_category(kind):
     new = {"city": ["Rome", "Bern"], "shop": ["a", "a"], "price": [50.0, 50.0]}
     other = list(model.encoder_.get_feature_names_out()).index("city=<other>")
     assert model.encoder_.transform(new).toarray()[:, other].all()
-    assert model.coef_[other] == 0 and not model.factors_[other].any()
+    assert not model.factors_[other].any()
     assert np.ptp(scores(model, new)) == 0
 
 

@@ -59,16 +59,18 @@ def test_both_backends_follow_one_chain(kind, solver):
 def test_predictions_arrays_and_explanations_come_from_the_same_draws(kind):
     X, y = three_columns(kind)
     model = sampler(kind, n_draws=5).fit(X, y)
-    each, wanted = model.predict_draws(X), scores(model, X)
+    each = model.predict_draws(X)
+    wanted = np.array([textbook(arrays(model), x) for x in X])
     assert each.shape == (5, len(X)) and model.factors_.shape[-1] == 5 * 3
-    np.testing.assert_allclose([textbook(arrays(model), x) for x in X], wanted, atol=1e-9)
     np.testing.assert_allclose([row.score for row in model.explain(X)], wanted, atol=1e-9)
     if hasattr(model, "classes_"):
         np.testing.assert_allclose(special.ndtri(each).mean(axis=0), wanted, atol=1e-6)
         np.testing.assert_allclose(model.predict_proba(X)[:, 1], each.mean(axis=0))
+        np.testing.assert_allclose(special.expit(scores(model, X)), each.mean(axis=0))
         assert np.array_equal(model.predict(X), each.mean(axis=0) > 0.5)
     else:
         np.testing.assert_allclose(each.mean(axis=0), wanted)
+        np.testing.assert_allclose(model.predict(X), wanted)
     with pytest.raises(ValueError, match="can't be set"):
         model.coef_ = model.coef_ * 2
     with pytest.raises(ValueError, match="read-only"):
@@ -101,10 +103,11 @@ def test_sampling_in_pieces_gives_the_same_chain(n_draws):
 
 
 @two_kinds
-def test_other_rows_or_other_pairs_begin_a_new_chain(kind):
+def test_more_rows_or_other_pairs_begin_a_new_chain(kind):
     X, y = table(kind)
     model = sampler(kind, warm_start=True, max_epochs=5).fit(X, y)
-    X["shop"] = np.where(np.arange(len(y)) % 3, X["shop"], "z")
+    X, y = {name: np.tile(column, 2) for name, column in X.items()}, np.tile(y, 2)
+    X["shop"][len(y) // 2 :] = "z"
     assert len(model.fit(X, y).predict_draws(X)) == 5 and len(model.history_) == 10
     assert len(model.set_params(linear_only=["city"]).fit(X, y).predict_draws(X)) == 5
     assert not any("city" in pair.first + pair.second for pair in model.explain(X)[0].pairs)
@@ -250,7 +253,7 @@ def test_one_row_a_constant_target_and_no_linear_term(solver):
 
 
 STEPS = [{"optimizer": "adam"}, {"learning_rate": 0.1}, {"shuffle": False}, {"n_jobs": 2}]
-PRIORS = [{"l2_linear": 0.1}, {"l2_factors": 0}, {"init_std": 0.1}, {"class_weight": "balanced"}]
+PRIORS = [{"l2_linear": 0.1}, {"l2_factors": 0}, {"init_std": 0.1}]
 STOPPING = [{"patience": 2}, {"refit": True}, {"validation_fraction": 0.1}, {"hold_out": "last"}]
 REFUSED = [("gibbs", given) for given in [*STEPS, *PRIORS, *STOPPING, {"n_draws": 13}]]
 REFUSED += [("als", given) for given in [*STEPS, {"n_draws": 2}]] + [("sgd", {"n_draws": 2})]
@@ -289,8 +292,6 @@ def test_draws_and_single_models_do_not_pass_for_each_other(tmp_path):
     for model, other in ((single, "gibbs"), (sampled, "sgd")):
         with pytest.raises(ValueError, match="solver can't change"):
             model.set_params(solver=other, warm_start=True).fit(X, y)
-    with pytest.raises(ValueError, match="sample weights only for regression"):
-        sampler(FMClassifier).fit(X, y, 1.0 + y)
     pairs_only = sampler(FFMClassifier, fit_intercept=False, fit_linear=False).fit(X, y)
     with pytest.raises(ValueError, match="can't hold draws"):
         handfm.save_libffm_model(tmp_path / "model", pairs_only)

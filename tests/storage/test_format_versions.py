@@ -50,10 +50,13 @@ def test_a_saved_model_opens_whole(path, backend):
         assert model.predict(then["X"]).tolist() == then["labels"]
     if "draws" in then:
         np.testing.assert_allclose(model.predict_draws(then["X"]), then["draws"], 1e-5, 1e-5)
-    if "solver" in then["settings"]:
-        model.set_params(warm_start=True, early_stopping=False).fit(then["X"], then["y"])
-    else:
-        model.partial_fit(then["X"], then["y"])
+    if "solver" in then["settings"]:  # these are only a few of its rows
+        with pytest.raises(ValueError, match="would forget the rows"):
+            model.set_params(warm_start=True).fit(then["X"], then["y"])
+        if "draws" in then:
+            return  # test_releases.py continues a stored chain
+        model.set_params(solver="sgd")
+    model.partial_fit(then["X"], then["y"])
     assert not np.array_equal(score(then["X"]), before)
 
 

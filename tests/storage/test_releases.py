@@ -88,8 +88,12 @@ def test_a_stored_estimator_opens_whole(release, name, form, again):
         np.testing.assert_allclose(scores(model, then["X"]), then["scores"], rtol=1e-5, atol=1e-5)
     if hasattr(model, "classes_"):
         assert model.predict(then["X"]).tolist() == then["predictions"]
-    before = model.factors_.copy()
-    assert not np.array_equal(model.partial_fit(then["X"], then["y"]).factors_, before)
+    before = model.factors_.copy(), model.coef_.copy()
+    model.partial_fit(then["X"], then["y"])
+    if name == "linear_baseline":
+        assert not model.factors_.any() and not np.array_equal(model.coef_, before[1])
+    else:
+        assert not np.array_equal(model.factors_, before[0])
 
 
 def test_a_model_pickled_in_mid_run_finishes_it():
