@@ -18,7 +18,7 @@ from handfm.solvers.weights import INITIALIZATION, Weights, in_blocks
 
 LEARNING_RATES = {"sgd": 0.01, "adagrad": 0.1, "adam": 0.002}
 DECAY = 0.2  # multiplies the learning rate in one more epoch at the end of a refit
-LINEAR_PRIOR = 4.0
+LINEAR_PRIOR, LEAST_LINEAR_PRIOR = 4.0, 1.0  # w's total penalty at a strength of 1, and its floor
 FULL_FIELD = 5  # entries. A longer field, such as a text, must not silence the other fields
 FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1  # the penalties' schedule
 SAFE_EPOCHS = 6  # the schedule goes no further, unless validation can tell when it has gone too far
@@ -35,26 +35,27 @@ def learning_rate(given: Hyperparameters) -> float:
     return LEARNING_RATES[given.optimizer] if rate == "auto" else float(rate)
 
 
-def strength(epochs_done: int) -> float:
+def penalty_strength(epochs_done: int) -> float:
     """The penalties are relaxed in each epoch, so early stopping also chooses their strength."""
     return max(FIRST_STRENGTH * RELAXATION**epochs_done, LAST_STRENGTH)
 
 
-def linear_l2(counts: Array, entries_per_field: float) -> Array:
+def linear_l2(counts: Array, entries_per_field: float, strength: float) -> Array:
     """Return λ for each w. It applies once in each of the feature's rows, so all totals are equal.
 
     The entries of a field share its effect, so the more there are, the smaller each w should be.
     """
-    return LINEAR_PRIOR * min(entries_per_field, FULL_FIELD) / counts
+    total = max(LINEAR_PRIOR * strength, LEAST_LINEAR_PRIOR)
+    return total * min(entries_per_field, FULL_FIELD) / counts
 
 
-def factor_l2(counts: Array, partners: float, noise: float) -> Array:
-    """Return λ for each V, which is enough to cancel what noise alone would teach.
+def factor_l2(counts: Array, partners: float, noise: float, strength: float) -> Array:
+    """Return λ for each V, which at a strength of 1 cancels what noise alone would teach.
 
     Over a feature's rows, a real effect adds up to `count`, and noise to only
     noise × √(count × partners). A total penalty of that size keeps the first, and not the second.
     """
-    return noise * np.sqrt(partners / counts)
+    return strength * noise * np.sqrt(partners / counts)
 
 
 def score_unit(weights: Weights, given: Hyperparameters) -> float:
@@ -103,16 +104,16 @@ def rule(
     if given.learning_rate == "auto" and not is_plain:
         w_gain, V_gain = np.minimum(USUAL_COUNT / counts, 1) ** 0.25, _row_gain(weights)
     partners = model.partners(scales.entries, weights.n_fields)
-    l2_V, epochs = factor_l2(counts, partners, noise), weights.epochs
-    l2_w = linear_l2(counts, model.entries_per_field(scales.entries, weights.n_fields))
+    last = max(SAFE_EPOCHS, weights.validated_epochs) if may_overfit else weights.epochs
+    strength = penalty_strength(min(weights.epochs, last))
+    l2_V = factor_l2(counts, partners, noise, strength)
+    l2_w = linear_l2(counts, model.entries_per_field(scales.entries, weights.n_fields), strength)
     if may_overfit:  # a few rare features are enough to tell a row from all others, and memorize it
         l2_V *= 1 + RARE_ROWS * scales.entries / counts
-        epochs = min(epochs, max(SAFE_EPOCHS, weights.validated_epochs))
 
     def l2(value: Any, automatic: Any, unit: float) -> Any:
-        if value == "auto":
-            value = strength(epochs) * automatic * scales.weight * magnitudes**2
-        return value / (1.0 if is_plain else scales.weight) / unit**2
+        penalty = automatic * scales.weight * magnitudes**2 if value == "auto" else value
+        return penalty / (1.0 if is_plain else scales.weight) / unit**2
 
     rates = weights.rates
     with np.errstate(over="ignore"):  # absurd values end as divergence, whose advice is to scale
