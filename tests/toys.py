@@ -60,6 +60,17 @@ def table(kind, n_rows=200, seed=0):
     return columns, target(kind, signal + rng.normal(0, 0.3, n_rows))
 
 
+def clicks(n_rows, seed=0, levels=600, columns=6, spread=0.5):
+    """A frame of ids with a long tail, each with an effect of its own and no interactions."""
+    import pandas as pd
+
+    effects = np.random.default_rng(99).normal(0, spread, (columns, levels))
+    rng, shares = np.random.default_rng(seed), 1 / np.arange(1, levels + 1) ** 0.8
+    ids = rng.choice(levels, (n_rows, columns), p=shares / shares.sum())
+    y = effects[np.arange(columns), ids].sum(axis=1) - 1 > rng.logistic(size=n_rows)
+    return pd.DataFrame(ids).add_suffix("_id"), y
+
+
 def as_rows(X, fields=(0, 0, 1, 1, 2)):
     i, j = np.nonzero(X)
     indptr = np.searchsorted(i, np.arange(len(X) + 1))

@@ -6,6 +6,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import IO
 
 import numpy as np
@@ -18,6 +19,7 @@ from handfm.data.statistics import DataStatistics
 
 SPLIT = 2  # tells the split's random stream from the others that follow from the same seed
 MIN_VALIDATION_ROWS = 5  # fewer rows measure nothing, so then there is no validation set
+PIECES = 16  # of each chunk on disk
 STREAM_VALIDATION_ROWS = 10_000  # a stream validates on this many rows, or on one chunk if larger
 
 
@@ -53,6 +55,10 @@ class Dataset:
             parts.append(chunk.take(np.arange(-n_before % step, len(chunk.y), step)))
             n_before += len(chunk.y)
         return concatenate(parts)
+
+    def interleaved(self) -> Dataset:
+        """Return the same rows, such that shuffling each chunk is enough if they are sorted."""
+        return self
 
     def without_copies(self) -> Dataset:
         return replace(self, chunks=list(map(repeats.without_copies, self)))
@@ -99,7 +105,10 @@ class ChunkFile:
     """Chunks of examples in a temporary file, which every epoch reads again."""
 
     file: IO[bytes]
-    offsets: list[int]  # where each chunk starts in the file
+    pieces: list[
+        tuple[int, int]
+    ]  # where each piece of a chunk starts in the file, and its first row
+    is_interleaved: bool = False  # if so, each chunk is made of pieces from all over the file
     class_weights: Array = field(default_factory=lambda: np.ones(2))
     # Given how many rows came before a chunk, and the chunk's rows, this says which ones to read.
     select: Callable[[int, Rows], Array] = lambda first_row, rows: np.ones(len(rows), bool)
@@ -107,23 +116,29 @@ class ChunkFile:
 
     @classmethod
     def write(cls, file: IO[bytes], chunks: Iterable[Examples]) -> ChunkFile:
-        offsets = []
+        pieces, first_row = [], 0
         for chunk in chunks:
-            offsets.append(file.tell())
-            nameless = chunk.rows._replace(feature_names=None, field_names=None)
-            pickle.dump(chunk._replace(rows=nameless), file, protocol=5)
-        return cls(file, offsets)
+            chunk = chunk._replace(rows=chunk.rows._replace(feature_names=None, field_names=None))
+            for start, stop in pairwise(np.linspace(0, len(chunk.y), PIECES + 1, dtype=int)):
+                pieces.append((file.tell(), first_row + int(start)))
+                pickle.dump(chunk.take(slice(start, stop)), file, protocol=5)
+            first_row += len(chunk.y)
+        return cls(file, pieces)
 
     def __iter__(self) -> Iterator[Examples]:
-        first_row = 0
-        for offset in self.offsets:
-            self.file.seek(offset)
-            rows, y, weight = pickle.load(self.file)
-            weight = weight * self.select(first_row, rows)
-            first_row += len(y)
-            if len((examples := Examples(rows, y, weight).weighted(self.class_weights)).y):
-                yield examples
+        places = np.reshape(
+            self.pieces, (PIECES, -1, 2) if self.is_interleaved else (-1, PIECES, 2)
+        )
+        for pieces in places.swapaxes(0, 1) if self.is_interleaved else places:
+            chunk = concatenate([self._read(*piece) for piece in pieces.tolist()])
+            if len(chunk.y):
+                yield chunk
         yield from self.appended
+
+    def _read(self, offset: int, first_row: int) -> Examples:
+        self.file.seek(offset)
+        rows, y, weight = pickle.load(self.file)
+        return Examples(rows, y, weight * self.select(first_row, rows)).weighted(self.class_weights)
 
 
 @dataclass(kw_only=True)
@@ -139,6 +154,9 @@ class StreamedDataset(Dataset):
 
     def followed_by(self, more: Dataset) -> Dataset:
         return replace(self, chunks=replace(self.chunks, appended=more))
+
+    def interleaved(self) -> Dataset:
+        return replace(self, chunks=replace(self.chunks, is_interleaved=True))
 
     def without_copies(self) -> Dataset:
         return self  # a copy may be in any other chunk, so `split` only keeps copies together

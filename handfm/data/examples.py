@@ -17,7 +17,7 @@ class Examples(NamedTuple):
     y: Array  # (rows,) ±1 for a classifier, and otherwise the real target
     weight: Array  # (rows,)
 
-    def take(self, chosen: Array) -> Examples:
+    def take(self, chosen: Array | slice) -> Examples:
         return Examples(self.rows[chosen], self.y[chosen], self.weight[chosen])
 
     def weighted(self, class_weights: Array) -> Examples:

@@ -1,7 +1,7 @@
 """From the arguments of `fit` to a schema and the datasets that the training loop takes."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import IO, Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from handfm.data.dataset import ChunkFile, Dataset, StreamedDataset
 from handfm.data.examples import Examples
-from handfm.data.messages import in_argument, warn
+from handfm.data.messages import in_argument
 from handfm.data.rows import Array, Rows
 from handfm.encoding import frames, targets
 from handfm.encoding.assembly import FeatureNames
@@ -54,23 +54,11 @@ class Stream:
     def encode(self, schema: Schema, make: Callable[..., Examples], file: IO[bytes]) -> ChunkFile:
         """Write the encoded chunks to a temporary file. `make` encodes one of them."""
 
-        def encoded() -> Iterator[Examples]:
-            rises = falls = 0
-            last = np.empty(0)
-            for X, y, weight, first_row in self.read():
-                with frames.rows_from(first_row):
-                    examples = make(schema, X, y, weight)
-                steps, last = np.diff(np.concatenate((last, examples.y))), examples.y[-1:]
-                rises, falls = rises + int(np.sum(steps > 0)), falls + int(np.sum(steps < 0))
-                yield examples
-            n_chunks = -(-self.n_rows // self.chunk_rows)
-            if n_chunks > 1 and rises + falls and min(rises, falls) <= n_chunks // 4:
-                warn(
-                    "The file looks sorted by its target. --stream shuffles only within a chunk, "
-                    "so the model will be biased towards the last rows. Shuffle the lines first."
-                )
+        def encoded(chunk: Chunk) -> Examples:
+            with frames.rows_from(chunk.first_row):
+                return make(schema, chunk.X, chunk.y, chunk.weight)
 
-        return ChunkFile.write(file, encoded())
+        return ChunkFile.write(file, map(encoded, self.read()))
 
 
 @dataclass

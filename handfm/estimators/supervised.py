@@ -245,8 +245,12 @@ class Estimator(Base, Hyperparameters):
                 with in_argument("eval_set"):
                     schema, rows = reader.extended_schema(schema, eval_set[0])[0], None
             data, validation_set = reader.datasets(schema, X, rows, y, weight, eval_set)
-            if not is_partial and (self.early_stopping or self.l2_factors == "auto"):
-                data = data.without_copies()
+            # A checkpoint of format version 2 has no sketch, and had its rows as they were given.
+            is_as_given = previous and previous.unfinished_fit and not len(previous.weights.sketch)
+            if not (is_partial or is_as_given):
+                data = data.interleaved() if self.shuffle else data
+                if self.early_stopping or self.l2_factors == "auto":
+                    data = data.without_copies()
             for _, y_valid, _ in validation_set or ():
                 if len(y_valid) == 0 or (self.metric == "auc" and np.ptp(y_valid) == 0):
                     raise ValueError("eval_set needs rows, and for metric='auc', both classes.")

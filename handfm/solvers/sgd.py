@@ -96,8 +96,7 @@ class Sgd(SupervisedSolver):
     def rule(self) -> Rule:
         """Return this epoch's learning rate and penalties."""
         features, given = self.training_set.statistics.features, self.hyperparameters
-        may_overfit = not given.early_stopping and self.share_new < 0.5
-        self.share_new = 0.0
+        may_overfit = not given.early_stopping and self.weights.epochs != self.epoch_of_new_rows
         return defaults.rule(self.weights, given, features, may_overfit)
 
     def rows_per_call(self, chunk: Examples, order: Array) -> int:

@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -32,11 +32,13 @@ class SupervisedSolver(Solver):
     model: Model
     loss: Loss
 
-    share_new = 1.0  # of the training rows, which the weights have not been trained on yet
     description: ClassVar[str]  # completes the error "... does not apply to {description}"
     refuses: ClassVar[tuple[str, ...]] = ("n_draws",)  # hyperparameters that it can't honour
     needs_all_rows: ClassVar[bool] = False  # if so, neither a stream nor `partial_fit` will do
     is_sampler: ClassVar[bool] = False  # if so, it keeps posterior draws, and has no best epoch
+
+    has_all_rows = True  # whether the weights have been trained on no other rows than these
+    epoch_of_new_rows = 0  # the epoch that sees the training rows for the first time, or -1
 
     @classmethod
     def check(cls, hyperparameters: Hyperparameters, model: Model, loss: Loss) -> None:
@@ -82,8 +84,6 @@ class SupervisedSolver(Solver):
                 self.weights.model = model
         self.weights.seed = seed
         self.initialize_params(self._add_statistics(), earlier)
-        statistics = self.training_set.statistics
-        self.has_all_rows = np.allclose(self.weights.counts[statistics.features], statistics.counts)
 
     def refit(self, all_rows: Dataset, best_epoch: int) -> Stages:
         solver = replace(self, training_set=all_rows, validation_set=None)
@@ -124,7 +124,7 @@ class SupervisedSolver(Solver):
 
     @cached_property
     def _validates_on_new_ids(self) -> bool:
-        seen = self.validation_set.statistics.seen if self.validation_set else []
+        seen: Any = self.validation_set.statistics.seen if self.validation_set else []
         return bool(np.isin(list(self.training_set.other_features.values()), seen).any())
 
     def _add_statistics(self) -> Array:
@@ -138,21 +138,28 @@ class SupervisedSolver(Solver):
         weights.is_linear &= self.hyperparameters.l2_factors == "auto"  # a number asks for a V
         weights.paired[seen] = not weights.is_linear
         weights.paired[statistics.linear_only] = False
-        self.share_new = 0.0  # another epoch on the same rows is not more data
-        if not self._has_counted(weights):
-            self.share_new = repeats.share_of_new_rows(statistics.sketch, weights.sketch)
-            counts = statistics.counts[statistics.counts > 0]
-            earlier = 0 if self.needs_all_rows else weights.counts[seen]
-            is_added = is_new | self.needs_all_rows
-            weights.counts[seen] = earlier + np.where(is_added, 1, self.share_new) * counts
-            unknown = statistics.sketch[~np.isin(statistics.sketch, weights.sketch)]
-            weights.sketch = repeats.sketch(weights.sketch, unknown)
-            if weights.scales.rows < ROWS_FOR_SCALES:
-                scales, dtype = statistics.scales(weights.scales), weights.counts.dtype.name
-                fit_intercept = self.hyperparameters.fit_intercept
-                weights.scales = self.loss.fill_scales(scales, fit_intercept, dtype)
+        self.epoch_of_new_rows = -1
+        if not self._has_counted(weights):  # another epoch on the same rows is not more data
+            self._count_rows(is_new)
         weights.digest = statistics.digest
+        self.has_all_rows = np.allclose(weights.counts[statistics.features], statistics.counts)
         return seen[had_no_vector & weights.paired[seen]]
+
+    def _count_rows(self, is_new: Array) -> None:
+        """Add to each feature's count, as far as the weights have not had these rows before."""
+        weights, statistics = self.weights, self.training_set.statistics
+        share_new = repeats.share_of_new_rows(statistics.sketch, weights.sketch)
+        counts = statistics.counts[statistics.counts > 0]
+        added = weights.counts[statistics.seen] + share_new * counts
+        weights.counts[statistics.seen] = np.where(is_new | self.needs_all_rows, counts, added)
+        unknown = statistics.sketch[~np.isin(statistics.sketch, weights.sketch)]
+        weights.sketch = repeats.sketch(weights.sketch, unknown)
+        if share_new > 0.5:
+            self.epoch_of_new_rows = weights.epochs
+        if weights.scales.rows < ROWS_FOR_SCALES:
+            scales, dtype = statistics.scales(weights.scales), weights.counts.dtype.name
+            fit_intercept = self.hyperparameters.fit_intercept
+            weights.scales = self.loss.fill_scales(scales, fit_intercept, dtype)
 
     def _has_counted(self, weights: Weights) -> bool:
         """Return whether the training set is the one that these weights counted last."""

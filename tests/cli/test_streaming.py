@@ -105,15 +105,6 @@ def test_a_killed_run_resumes_to_the_same_model(sh, monkeypatch, name, how):
     assert repr(handfm.load("unbroken.npz")) == repr(handfm.load("resumed.npz"))
 
 
-@pytest.mark.parametrize("name", ["all.ffm", "all.svm"])
-def test_a_file_sorted_by_label_gets_a_warning(sh, name):
-    line = f"train {name} {QUICK} {STREAM} -o m.npz"
-    assert sh(line).err == ""
-    lines = Path(name).read_text().splitlines(keepends=True)
-    Path(name).write_text("".join(sorted(lines, key=lambda text: float(text.split()[0]))))
-    assert "sorted by its target" in sh(line).err
-
-
 @pytest.mark.parametrize(
     "command", ["train {} -q --stream --epochs 1 -o n.npz", "predict m.npz {}"]
 )

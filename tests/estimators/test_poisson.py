@@ -59,3 +59,19 @@ def test_a_negative_count_is_refused_and_counts_of_zero_are_learnt():
     with pytest.raises(ValueError, match="negative"):
         model.fit(np.eye(3), [1, -1, 2])
     assert 0 < model.fit(np.eye(3), [0, 0, 0]).predict(np.eye(3)).max() < 0.2
+
+
+@each_regressor
+@pytest.mark.parametrize(("n_columns", "spread"), [(2, 2.0), (2, 3.0), (12, 0.6)])
+def test_counts_with_a_heavy_tail_are_learnt_as_by_poisson_regression(kind, n_columns, spread):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(30, size=(n_columns, 9000))
+    effects = np.take_along_axis(rng.normal(0, spread, (n_columns, 30)), ids, axis=1)
+    effects[1] *= 0.5 / spread
+    y = rng.poisson(np.exp(1 + effects.sum(axis=0)))
+    X = handfm.Encoder().fit_transform({f"c{c}_id": column for c, column in enumerate(ids)})
+    hot = X.tocsr().astype(float)
+    theirs = PoissonRegressor(alpha=1e-5, solver="newton-cholesky").fit(hot[:6000], y[:6000])
+    ours = kind(loss="poisson", random_state=0).fit(X[:6000], y[:6000])
+    least = mean_poisson_deviance(y[6000:], theirs.predict(hot[6000:]))
+    assert mean_poisson_deviance(y[6000:], ours.predict(X[6000:])) < 1.1 * least

@@ -14,7 +14,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils.estimator_checks import check_estimator
 from toys import each_classifier, each_estimator, quick
 
-from handfm import Encoder, FFMClassifier
+from handfm import Encoder, FFMClassifier, FFMRegressor, FMClassifier
 
 BY_NATURE = {
     f"check_sample_weight_equivalence_on_{form}_data": "Two steps are not one step twice as long."
@@ -22,10 +22,14 @@ BY_NATURE = {
 }
 
 
-@each_estimator
+@pytest.mark.parametrize(
+    ("kind", "solver"),
+    [(kind, "sgd") for kind in toys.CLASSIFIERS + toys.REGRESSORS]
+    + [(kind, solver) for kind in (FMClassifier, FFMRegressor) for solver in ("als", "gibbs")],
+)
 @pytest.mark.filterwarnings("ignore")
-def test_check_estimator(kind):
-    results = check_estimator(kind(), expected_failed_checks=BY_NATURE, on_fail=None)
+def test_check_estimator(kind, solver):
+    results = check_estimator(kind(solver=solver), expected_failed_checks=BY_NATURE, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(result["status"] == "passed" for result in results) > 40
 
