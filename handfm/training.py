@@ -155,7 +155,7 @@ class Training:
             state.unfinished_fit = None
             if given.early_stopping:
                 state.weights.validated_epochs = state.best_epoch
-        solver.cold_start()
+        solver.cold_start(is_final=given.early_stopping)
         return state
 
     def _initialize(self, schema: Any, solver: Solver, refit: bool) -> EarlyStopping:

@@ -8,14 +8,14 @@ import numpy as np
 
 from handfm.data.rows import Array, Rows, canonical
 
-OFF_CENTRE = 2  # standard deviations from zero to a column's mean
-FEWEST_ROWS, SAMPLE_ROWS = 10, 2000
+SAMPLE_ROWS = 2000
 
 
-def find_centres(rows: Rows) -> Rows | None:
-    """Return the means of the columns that need centring, or None if none does."""
+def find_centres(rows: Rows, off_centre: float) -> Rows | None:
+    """Return the means that are over `off_centre` standard deviations from zero, if any are."""
     sample = rows[:: len(rows) // SAMPLE_ROWS + 1]
-    if len(sample) < FEWEST_ROWS or np.all(sample.values == 1):
+    off_centre += 10 / len(sample)  # a few rows may be on one side of zero by chance
+    if np.all(sample.values == 1):
         return None
     features, first, which = np.unique(sample.indices, return_index=True, return_inverse=True)
     unit = np.abs(sample.values[first], dtype=float)  # in which x² is unlikely to overflow
@@ -23,7 +23,7 @@ def find_centres(rows: Rows) -> Rows | None:
         x = sample.values / unit[which]
         mean, square = (np.bincount(which, x**power) / len(sample) for power in (1, 2))
         is_amount = np.bincount(which, x != x[first][which]) > 0  # not a constant, nor a flag
-        chosen = is_amount & (OFF_CENTRE**2 * (square - mean**2) < mean**2)
+        chosen = is_amount & (off_centre**2 * (square - mean**2) < mean**2)
     fields = None if sample.fields is None else sample.fields[first[chosen]]
     centres = Rows([0, chosen.sum()], features[chosen], (mean * unit)[chosen], fields)
     return centres if chosen.any() else None

@@ -33,13 +33,14 @@ class Dataset:
     linear_only: Array = field(default_factory=lambda: np.empty(0, np.intp))  # feature numbers
     feature_fields: Array | None = None  # (features,) given if a table says where each belongs
     other_features: dict[int, int] = field(default_factory=dict)  # each field's `<other>`, if any
+    n_copies: float = 1.0  # how often the average row is there, if its copies could not be removed
 
     def __iter__(self) -> Iterator[Examples]:
         return iter(self.chunks)
 
     @cached_property
     def statistics(self) -> DataStatistics:
-        return DataStatistics(self.chunks, self.shape[0], self.linear_only)
+        return DataStatistics(self.chunks, self.shape[0], self.linear_only, self.n_copies)
 
     def weighted(self, class_weights: Array) -> Dataset:
         chunks = (chunk.weighted(class_weights) for chunk in self)
@@ -179,6 +180,9 @@ class StreamedDataset(Dataset):
         is_valid, valid = by_content, list(replace(self.chunks, select=by_content))
         if hold_out == "last" or not (valid and repeats.has_copies(concatenate(valid))):
             is_valid, valid = by_place, list(replace(self.chunks, select=by_place))
+        else:  # the refit needs this too, so it is kept here
+            hashes = repeats.example_hashes(concatenate(valid))
+            self.n_copies = len(hashes) / len(np.unique(hashes))
         rest = replace(self.chunks, select=lambda first_row, rows: ~is_valid(first_row, rows))
         if not (valid and any(rest)):
             return None

@@ -10,10 +10,8 @@ import numpy as np
 from handfm.data.examples import Examples
 from handfm.data.rows import Array, Rows
 
-MOST_COPIES = 32  # of the average row. With more, the table is a long log of a few combinations
-LEAST_AGREEMENT = (
-    0.7  # the intraclass correlation of y among equal rows, above which they are copies
-)
+MOST_COPIES = 32  # of a typical row. With more, the table is a long log of a few combinations
+MOST_DISAGREEMENT = 0.3  # in y among copies, relative to that among unrelated rows
 SKETCH_SIZE = 1024
 _ROWS_AT_A_TIME = 2**12
 
@@ -42,17 +40,22 @@ def example_hashes(examples: Examples) -> Array:
 
 def has_copies(examples: Examples) -> bool:
     """Tell copied rows, as after a join or oversampling, from rows that are equal by chance."""
-    hashes, y, n = row_hashes(examples.rows), examples.y, len(examples.y)
-    _, group, sizes = np.unique(hashes.sum(axis=1), return_inverse=True, return_counts=True)
+    hashes, y, rng = row_hashes(examples.rows), examples.y, np.random.default_rng(0)
+    _, first, group = np.unique(hashes.sum(axis=1), return_index=True, return_inverse=True)
     # Chance makes as many repeats when each row gets the odd entries of some other row.
-    shuffled = hashes[:, 0] + np.random.default_rng(0).permutation(hashes[:, 1])
-    excess = len(np.unique(shuffled)) - len(sizes)
-    if excess < 3 * math.sqrt(len(sizes)) or n > MOST_COPIES * len(sizes):
+    excess = len(np.unique(hashes[:, 0] + rng.permutation(hashes[:, 1]))) - len(first)
+    if excess < 3 * math.sqrt(len(first)) or np.ptp(y) == 0:
         return False
-    # Separate observations of one combination often differ in y, and copies never do.
-    y = y / (np.abs(y).max() or 1)  # so that y² can't overflow
-    within = np.sum((y - (np.bincount(group, y) / sizes)[group]) ** 2) / (n - len(sizes))
-    return bool(within < (1 - LEAST_AGREEMENT) * y.var())
+    # Oversampling may copy one class very often, but not both.
+    n_equal, is_high = np.bincount(group)[group], y > y.mean()
+    if min(n_equal[is_high].mean(), n_equal[~is_high].mean()) > MOST_COPIES:
+        return False
+
+    def disagreement(y: Array) -> float:
+        """The share of the rows that equal a row with another y. Copies never do."""
+        return np.mean(np.bincount(group, y != y[first][group])[group] > 0)
+
+    return bool(disagreement(y) < MOST_DISAGREEMENT * disagreement(rng.permutation(y)))
 
 
 def without_copies(examples: Examples) -> Examples:

@@ -34,7 +34,9 @@ class DataStatistics:
     `partial_fit` does not depend on the size of the model.
     """
 
-    def __init__(self, chunks: Iterable[Examples], n_features: int, linear_only: Array) -> None:
+    def __init__(
+        self, chunks: Iterable[Examples], n_features: int, linear_only: Array, n_copies: float = 1
+    ) -> None:
         self.features: Any = slice(0, n_features)
         if isinstance(chunks, list) and sum(len(c.rows.indices) for c in chunks) < n_features / 8:
             self.features = np.unique(np.concatenate([chunk.rows.indices for chunk in chunks]))
@@ -54,6 +56,8 @@ class DataStatistics:
             self._add_targets(y, weight)
             for array in (rows.indptr, y, weight):
                 self._hash.update(np.ascontiguousarray(array).data)
+        self.counts /= n_copies
+        self.squares /= n_copies
 
     @property
     def digest(self) -> str:

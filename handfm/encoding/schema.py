@@ -58,11 +58,12 @@ class Schema:
         fields: Any,
         needs_fields: bool,
         more_to_come: bool,
-        may_centre: bool,
+        off_centre: float | None,
     ) -> tuple[Schema, Rows]:
         """Return this empty schema with the features of a first training set, and X as rows.
 
         If a field-aware model `needs_fields` and gets none, each column of X becomes a field.
+        Columns that are over `off_centre` standard deviations from zero are centred.
         """
         schema = self
         if frames.is_table(X) and (encoder is not None or not _is_bare_matrix(X)):
@@ -88,8 +89,8 @@ class Schema:
                 f"X has {len(rows)} sample(s) and {rows.n_features} feature(s) "
                 f"(shape={rows.shape}) while a minimum of 1 is required."
             )
-        if may_centre and not isinstance(rows.feature_names, FeatureNames):
-            schema = replace(schema, centres=find_centres(rows))
+        if off_centre and not isinstance(rows.feature_names, FeatureNames):
+            schema = replace(schema, centres=find_centres(rows, off_centre))
         if not self.field_aware:
             return schema._covering(rows)
         if rows.fields is not None and fields is not None:

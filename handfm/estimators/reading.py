@@ -80,7 +80,9 @@ class Reader:
     ) -> tuple[Schema, Rows]:
         """Learn the features and the classes of a first training set, and return X as rows."""
         first, encoder = (X.sample, X.encoder) if isinstance(X, Stream) else (X, self.encoder)
-        how = self.fields, self.model.has_kernel, more_to_come, may_centre
+        # Centring is invisible in FM's and FFM's public arrays. The others get it only in need.
+        off_centre = (1 if self.model.is_multilinear else 3) if may_centre else None
+        how = self.fields, self.model.has_kernel, more_to_come, off_centre
         schema, rows = empty.learn(first, encoder, *how)
         if not self.loss.is_binary:
             return schema, rows

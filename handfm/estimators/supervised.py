@@ -15,6 +15,7 @@ import numpy as np
 from handfm.data.configurable import require_valid
 from handfm.data.dataset import Dataset
 from handfm.data.messages import either, in_argument, setting, warn
+from handfm.data.repeats import share_of_new_rows
 from handfm.data.rows import Array, Rows
 from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
@@ -279,7 +280,9 @@ class Estimator(Base, Hyperparameters):
         if self._solver().needs_all_rows:
             counts = np.zeros(data.shape[0])
             counts[statistics.features] = statistics.counts
-            if np.mean((counts[: len(weights.counts)] < weights.counts)[weights.counts > 0]) > 0.1:
+            is_rarer = (counts[: len(weights.counts)] < weights.counts)[weights.counts > 0]
+            absent = share_of_new_rows(np.unique(weights.sketch), statistics.sketch)
+            if is_rarer.mean() > 0.1 or (len(weights.sketch) and absent > 0.5):
                 raise ValueError(
                     f"{setting('solver', self.solver)} would forget the rows that the model was "
                     "trained on, as these do not include them. Fit on all the rows, old and new."

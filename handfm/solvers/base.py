@@ -82,5 +82,5 @@ class Solver(ABC):
     def finish(self, chosen: Solver) -> None:  # noqa: B027
         """End the fit. `chosen` is this solver or, if that was better, its linear baseline."""
 
-    def cold_start(self) -> None:  # noqa: B027
-        """Prepare the finished model for the ids that it has never seen."""
+    def cold_start(self, is_final: bool) -> None:  # noqa: B027
+        """Prepare the model for the ids that it has never seen."""

@@ -122,6 +122,8 @@ def rule(
         rates[features, 2] = l2(given.l2_linear, l2_w, y_unit)
         rates[features, 3] = l2(given.l2_factors, l2_V, V_unit)
     units = {name: 1.0 if is_plain else unit for name, unit in model.shared_units(y_unit).items()}
+    if given.l2_factors == "auto" and weights.epochs > last:  # they could grow to undo V's penalty
+        units = dict.fromkeys(units, 0.0)
     l2s: dict[str, Any] = dict.fromkeys(units, 0.0)
     l2s |= {name: float(l2(value, None, 1.0)) for name, value in model.shared_penalties().items()}
     l2s |= {"w0": 0.0, "w": rates[:, 2], "V": rates[:, 3]}

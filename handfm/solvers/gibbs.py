@@ -76,8 +76,8 @@ class Gibbs(SupervisedSolver):
         shape = len(weights.counts), weights.n_fields, self.model.n_factors
         rng = weights.rng(INITIALIZATION)
         V = self.model.reference.start(rng, *shape)["V"] / INIT_STD
-        # From w = 0, the first prior would be so narrow that the chain would be slow to leave it.
-        for name, theta in {"V": V, "w": rng.standard_normal(len(V))}.items():
+        # With many rare ids, a prior that begins too narrow is very slow to widen. So w begins wide.
+        for name, theta in {"V": V, "w": rng.normal(0, 2, len(V))}.items():
             is_unset = weights.params[name] == 0
             weights.params[name][is_unset] = self.priors.scaled(name, theta)[is_unset]
         # At a high temperature, only frequent features can move. So they take the effects that they

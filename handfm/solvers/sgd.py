@@ -196,10 +196,10 @@ class Sgd(SupervisedSolver):
         if chosen is not self:
             self.weights.replace_by_linear(chosen.weights)
 
-    def cold_start(self) -> None:
+    def cold_start(self, is_final: bool) -> None:
         if self.has_all_rows and self.hyperparameters.fit_linear and self.model.has_kernel:
             with np.errstate(all="ignore"):
-                calibrate_unseen(self.weights, self.training_set, self.scores)
+                calibrate_unseen(self.weights, self.training_set, self.scores, is_final)
 
     def end_of_refit(self) -> Stages:
         """Remove the noise of the last steps, which bias the model towards the last rows."""

@@ -101,7 +101,7 @@ class SupervisedSolver(Solver):
         assert self.validation_set is not None
         [(rows, y, weight)] = self.validation_set  # it is always one chunk
         if self._validates_on_new_ids:
-            self.cold_start()
+            self.cold_start(is_final=False)
         loss, scores = self.loss, self.validation_scores(rows)
         if not (np.isfinite(scores).all() and math.isfinite(loss.inverse_link(scores.max()))):
             raise self.divergence()
@@ -125,6 +125,7 @@ class SupervisedSolver(Solver):
     @cached_property
     def _validates_on_new_ids(self) -> bool:
         seen: Any = self.validation_set.statistics.seen if self.validation_set else []
+        seen = np.setdiff1d(seen, self.training_set.statistics.seen)
         return bool(np.isin(list(self.training_set.other_features.values()), seen).any())
 
     def _add_statistics(self) -> Array:

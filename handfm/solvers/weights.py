@@ -166,7 +166,8 @@ class Weights(BaseWeights):
             self.state[name] = tuple(ones)
 
     def _pooled(self, name: str, array: Array) -> Array:
-        has_vectors = name in self.model.per_feature and array.ndim > 1
+        # Only in FM and FFM do all k factors have gradients of like size.
+        has_vectors = name == "V" and self.model.is_multilinear
         return array.mean(-1, keepdims=True) if has_vectors else array
 
     def resized(self, n_features: int, n_fields: int, optimizer: str) -> Weights:
