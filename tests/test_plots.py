@@ -8,11 +8,11 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from handfm import AFMClassifier, Encoder, FFMRegressor, FMRegressor, plots
-from handfm.course import diagrams
 from handfm.plots import _drawing
 
 pytest.importorskip("matplotlib").use("Agg")
 pyplot = pytest.importorskip("matplotlib.pyplot")
+diagrams = pytest.importorskip("handfm.course.diagrams")
 pytestmark = pytest.mark.filterwarnings("error")
 
 Y = np.arange(24) % 3 == 0

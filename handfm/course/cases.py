@@ -121,10 +121,6 @@ def as_code(case: Case, function: str) -> str:
         lines += ["batch = Batch(", *parts, ")"]
     if function == "backward":
         lines += ["cache = forward(params, batch)[1]", f"d_score = {array(case.d_score)}"]
-    arguments = {
-        "score_by_loops": "j, f, x",
-        "forward": "batch",
-        "backward": "batch, cache, d_score",
-    }
-    lines.append(f"print({function}(params, {arguments[function]}))")
+    arguments = {"forward": "batch", "backward": "batch, cache, d_score"}.get(function, "j, f, x")
+    lines.append(f"print({function}(params, {arguments}))")
     return "\n    ".join(['if __name__ == "__main__":', *lines])

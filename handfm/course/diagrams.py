@@ -3,18 +3,16 @@
 The three models are drawn for the same row in the same layout, so that differences stand out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.patches import FancyBboxPatch, Rectangle
 
 from handfm.course.lesson import BLUE, GREEN, GREY, ORANGE, RED
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Point = tuple[float, float]
 
@@ -97,8 +95,6 @@ def vectors(ax: Axes, path: Any, hidden: Any, reach: float) -> Axes:
 
     The colour shows the direction of the ground-truth vector, `hidden`, that generated the data.
     """
-    from matplotlib import colormaps
-
     path = np.asarray(path)
     colours = colormaps["twilight"](np.arctan2(*hidden.T) / (2 * np.pi) + 0.5)
     for trail, colour in zip(path.transpose(1, 2, 0), colours, strict=True):
@@ -152,8 +148,6 @@ def family(ax: Axes) -> Axes:
 
 def memory_layout(ax: Axes) -> Axes:
     """Blocks of 156 numbers on cache lines of 16: unaligned, aligned, and with G next to V."""
-    from matplotlib.patches import Rectangle
-
     ax.set(xlim=(-0.2, 30.2), ylim=(-0.9, 12.6), aspect="equal")  # across, in cache lines
     ax.set_axis_off()
     run = 156 / 16
@@ -244,8 +238,6 @@ def _box(
     height: float = 5.2,
     size: float = 10.5,
 ) -> None:
-    from matplotlib.patches import FancyBboxPatch
-
     corner, shape = (at[0] - width / 2, at[1] - height / 2), "round,pad=0,rounding_size=1.2"
     ax.add_patch(FancyBboxPatch(corner, width, height, shape, fc=(colour, 0.1), ec=colour))
     _text(ax, at, text, size)
@@ -253,8 +245,6 @@ def _box(
 
 def _vector(ax: Axes, at: Point, colours: Sequence[str], strength: float = 1) -> None:
     """K cells in a row, striped with the colours of the entries that made them."""
-    from matplotlib.patches import Rectangle
-
     left, top, stripe = at[0] - K * CELL / 2, at[1] + CELL / 2, CELL / len(colours)
     for c, shade in enumerate((0.9, 0.55)):
         for i, colour in enumerate(colours):

@@ -25,12 +25,12 @@ _MULTIPLES = {
 }
 
 
-class _NotAttempted(Exception):
-    """The reader's function still returns `...`."""
+class NotAttempted(Exception):
+    """The reader's function, or a block of its result, is still `...`."""
 
 
-class _Wrong(Exception):
-    """The reader's answer is wrong. The message is the hint."""
+class Wrong(Exception):
+    """An answer is wrong. The arguments are a hint and, optionally, the failing input as code."""
 
 
 def exercise(answer: Function) -> Callable[[Function], Function]:
@@ -64,7 +64,7 @@ def grade(check: Function, answer: Function, seed: int | None = None) -> tuple[s
     def attempt(*args: Any, **kwargs: Any) -> Any:
         result = answer(*map(_copy, args), **kwargs)
         if result is ...:
-            raise _NotAttempted
+            raise NotAttempted
         require(result is not None, "Your function returned nothing. Is a `return` missing?")
         return result
 
@@ -73,9 +73,9 @@ def grade(check: Function, answer: Function, seed: int | None = None) -> tuple[s
         with np.errstate(all="ignore"):  # an overflow shows as a wrong number, which has a hint
             for _ in range(TRIALS):
                 check(attempt, rng)
-    except _NotAttempted:
+    except NotAttempted:
         return "not attempted", ""
-    except _Wrong as wrong:
+    except Wrong as wrong:
         return "not yet", str(wrong)
     except Exception as error:  # a bug in an exercise must not end the lesson
         frames = traceback.extract_tb(error.__traceback__)
@@ -93,9 +93,9 @@ def _copy(given: Any) -> Any:
 
 
 def require(condition: Any, hint: str) -> None:
-    """In an exercise's check: reject the answer, with this hint, unless the condition holds."""
+    """In a check: reject the answer, with this hint, unless the condition holds."""
     if not condition:
-        raise _Wrong(hint)
+        raise Wrong(hint)
 
 
 def expect(
@@ -119,11 +119,11 @@ def expect(
     for result, advice in mistakes:
         require(not matches(result), advice)
     if np.shape(got) != np.shape(wanted):
-        raise _Wrong(f"The shape is {np.shape(got)}, and should be {np.shape(wanted)}. {hint}")
+        raise Wrong(f"The shape is {np.shape(got)}, and should be {np.shape(wanted)}. {hint}")
     if np.asarray(wanted).dtype.kind == "f":  # a count or an index is often double by chance
         for multiple, advice in _MULTIPLES.items():
             require(not matches(multiple * np.asarray(wanted)), advice)
-    raise _Wrong(hint)
+    raise Wrong(hint)
 
 
 def require_no_loop(answer: Function, *args: Any, hint: str) -> None:

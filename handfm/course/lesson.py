@@ -1,9 +1,7 @@
 """Helpers that show source code, figures and exercises, in a notebook or a terminal.
 
-It ships with the package so that a downloaded notebook needs no other file.
+It ships with the package so that a downloaded notebook needs no other file. It needs matplotlib.
 """
-
-from __future__ import annotations
 
 import base64
 import inspect
@@ -12,15 +10,14 @@ import re
 import sys
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import matplotlib.rcsetup
 import numpy as np
+from matplotlib.figure import Figure
 
 from handfm.course.exercises import VERDICTS, exercise, expect, require, require_no_loop, solved
 from handfm.course.terminal import Narrator
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 __all__ = [
     "begin", "exercise", "expect", "figure", "finish", "require", "require_no_loop", "show_figure",
@@ -36,8 +33,6 @@ EQUATION_ID = re.compile(r"\b[A-Z]{2,6}\.\d\d?\b")  # such as FM.3, and no DOI
 
 def begin() -> None:
     """Start a lesson: set the plot style and, in a terminal, print the prose as the code runs."""
-    import matplotlib.rcsetup
-
     style: Any = {
         "axes.prop_cycle": matplotlib.rcsetup.cycler(color=[BLUE, RED, GREEN, ORANGE, PINK, GREY]),
         "axes.spines.right": False,
@@ -79,8 +74,6 @@ def show_source(function: Any, *ids: str) -> None:
 
 def figure(columns: int = 1, rows: int = 1, height: float = 3.2, **options: Any) -> tuple[Any, Any]:
     """A figure as wide as the page, and its axes. The options are those of `Figure.subplots`."""
-    from matplotlib.figure import Figure
-
     fig = Figure(figsize=(7.5, height), layout="constrained")
     return fig, fig.subplots(rows, columns, **options)
 

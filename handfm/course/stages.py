@@ -14,7 +14,8 @@ from handfm import datasets, metrics
 from handfm.course import cases
 from handfm.course.assignments import HIDDEN_UNITS, Assignment
 from handfm.course.cases import Case
-from handfm.course.submission import NotAttempted, Refused, Submission, Wrong
+from handfm.course.exercises import NotAttempted, Wrong, require
+from handfm.course.submission import Refused, Submission
 from handfm.data.rows import Array
 from handfm.encoding import frames
 from handfm.reference import linear
@@ -23,12 +24,7 @@ from handfm.reference.batch import PER_FEATURE
 TOLERANCE = 1e-5  # loose enough for float32, or for a small number added to a divisor
 SPARE_LINES = 15  # a larger batch may take another branch, but a loop would run more extra lines
 LONG_ROW = 2000
-TRAINING: dict[str, Any] = {
-    "n_factors": 8,
-    "max_epochs": 3,
-    "early_stopping": False,
-    "random_state": 0,
-}
+TRAINING: Any = {"n_factors": 8, "max_epochs": 3, "early_stopping": False, "random_state": 0}
 TARGET_AUC = 0.8
 
 
@@ -170,8 +166,7 @@ class Grader:
         for stage in stages:
             if self.earlier[stage] == "not attempted":
                 raise NotAttempted
-            if self.earlier[stage] != "correct":
-                raise Wrong(f'This waits for the stage "{stage}".')
+            require(self.earlier[stage] == "correct", f'This waits for the stage "{stage}".')
 
     def check_vectorised(self, function: str) -> None:
         """Vectorised code runs the same lines however many rows and entries there are."""
@@ -302,15 +297,10 @@ def _compare(
 
 
 def _require_unchanged(function: str, before: Any, after: Any) -> None:
-    def arrays(args: Any) -> list[Array]:
-        if isinstance(args, np.ndarray):
-            return [args]
-        parts = args.values() if isinstance(args, dict) else args
-        return [a for part in parts for a in (arrays(part) if np.iterable(part) else [part])]
-
-    old, new = arrays(before), arrays(after)
-    if len(old) != len(new) or not all(map(np.array_equal, old, new)):
+    try:
+        np.testing.assert_equal(after, before)
+    except (AssertionError, TypeError, ValueError):
         raise Wrong(
             f"`{function}` changed its arguments, which would spoil training. After "
             '`s = params["w0"]`, for one, `s += ...` writes into the parameters themselves.'
-        )
+        ) from None

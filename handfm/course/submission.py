@@ -16,6 +16,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from handfm.course.assignments import ASSIGNMENTS
+from handfm.course.exercises import NotAttempted, Wrong, require
 from handfm.encoding.values import printable
 
 FILE = "<submission>"  # what tracebacks call the student's code
@@ -24,14 +25,6 @@ _HARMLESS = (str(_PACKAGE / "reference" / "batch.py"), str(_PACKAGE / "data"))  
 _OTHER_TOOLS = {"autograd", "jax", "numba", "tensorflow", "torch"}
 _CELL = re.compile(r"(?m)^(?=# ?%%|# In\[)")
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:%%?[a-z]|!(?!=)|get_ipython\(\)).*")
-
-
-class NotAttempted(Exception):
-    """A function, or a block of its result, is still `...`."""
-
-
-class Wrong(Exception):
-    """A stage failed. The arguments are a hint and, if there is one, the failing input as code."""
 
 
 class Refused(Wrong):
@@ -160,8 +153,7 @@ class Submission:
             raise Wrong(f"`{name}` stopped, and so gave no result at all. {self.describe(error)}")
         if result is ... or (isinstance(result, tuple) and result and result[0] is ...):
             raise NotAttempted
-        if result is None:
-            raise Wrong(f"`{name}` returned nothing. Is a `return` missing?")
+        require(result is not None, f"`{name}` returned nothing. Is a `return` missing?")
         return result
 
 

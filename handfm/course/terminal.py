@@ -1,10 +1,8 @@
 """A lesson in a terminal: its prose is printed as its code runs, with the formulas as text."""
 
-import codecs
 import io
 import re
 import sys
-import unicodedata
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -17,8 +15,8 @@ class Narrator:
 
     def __init__(self, lesson: FrameType) -> None:
         self.lesson, self.stream = lesson, sys.stdout
-        if isinstance(self.stream, io.TextIOWrapper):
-            self.stream.reconfigure(errors="handfm.spell")
+        if isinstance(self.stream, io.TextIOWrapper):  # on Windows, a pipe's default has no Σ
+            self.stream.reconfigure(encoding="utf-8")
         script = Path(lesson.f_globals["__file__"]).read_text(encoding="utf-8")
         self.cells = [
             (script.count("\n", 0, cell.start()), re.sub(r"(?m)^# ?", "", cell[1]))
@@ -100,31 +98,3 @@ def plain_text(markdown: str) -> str:
     text = re.sub(r"(?<!`)\$([^$`\n]+)\$", lambda m: _plain_maths(m[1]), text)
     text = re.sub(r"(?<![\w\]])\[([^\]]+)\]\(\S+?\)", r"\1", text)
     return re.sub(r"(?m)^(#+) (.*)", lambda m: f"{m[2]}\n{'=-'[m[1] != '#'] * len(m[2])}", text)
-
-
-# Fallbacks for a console that has no Σ, such as code page 1252. Greek letters are spelt out.
-_SPELLINGS = {
-    "Σ": "sum", "Π": "product", "∂": "d", "∇": "grad ", "√": "sqrt", "∞": "inf", "⟨": "<", "⟩": ">",
-    "‖": "||", "⊙": "*", "∈": "in", "→": "->", "←": "<-", "≈": "~", "≠": "!=", "≤": "<=", "≥": ">=",
-    "≪": "<<", "−": "-", "∝": "~",
-}  # fmt: skip
-
-
-def _spell(error: Any) -> tuple[str, int]:
-    """Return a replacement for the first character that the console cannot encode."""
-    character = error.object[error.start]
-    letter = unicodedata.normalize("NFKD", character)[0]  # ℓ is l, and ₁ is 1
-    name = unicodedata.name(letter, "").replace("LAMDA", "LAMBDA")
-    if character in _SPELLINGS:
-        spelt = _SPELLINGS[character]
-    elif name.startswith("GREEK"):
-        spelt = name.split()[-1].lower()
-    else:
-        spelt = letter if letter.isascii() else "?"
-    if len(spelt) > 1 and spelt.isalpha():  # keep a word apart from the letters beside it
-        before, after = error.object[: error.start][-1:], error.object[error.start + 1 :][:1]
-        spelt = " " * (before.isascii() and before.isalnum()) + spelt + " " * after.isalnum()
-    return spelt, error.start + 1
-
-
-codecs.register_error("handfm.spell", _spell)

@@ -1,6 +1,7 @@
 """Datasets: real flights, a year of grocery purchases, and synthetic rows from a known model."""
 
 from importlib.resources import files
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from handfm.data.configurable import number, one_of, require_valid, whole
 from handfm.data.rows import Array, Rows
 from handfm.reference import afm, ffm, fm, pad
+from handfm.reference.batch import Arrays
 
 __all__ = ["Truth", "load_flights", "load_groceries", "make_afm", "make_ffm", "make_fm"]
 
@@ -98,8 +100,7 @@ def make_fm(
         The standard deviation of Gaussian noise that is first added to each score.
     random_state : int or numpy.random.Generator, optional
     """
-    sizes = n_rows, n_fields, n_levels, n_factors
-    return _make(fm, *sizes, 1, pair_strength, task, noise, random_state)
+    return _make(fm, SimpleNamespace(**locals()))
 
 
 def make_ffm(
@@ -117,8 +118,7 @@ def make_ffm(
 
     A feature's vectors for different fields are independent, so an FM of the same k underfits.
     """
-    sizes = n_rows, n_fields, n_levels, n_factors
-    return _make(ffm, *sizes, 1, pair_strength, task, noise, random_state)
+    return _make(ffm, SimpleNamespace(**locals()))
 
 
 def make_afm(
@@ -137,45 +137,26 @@ def make_afm(
 
     A few pairs take most of each row's attention, so no plain sum over pairs matches the truth.
     """
-    sizes = n_rows, n_fields, n_levels, n_factors
-    return _make(afm, *sizes, attention_size, pair_strength, task, noise, random_state)
+    return _make(afm, SimpleNamespace(**locals()))
 
 
-def _make(
-    model: Any,
-    n_rows: int,
-    n_fields: int,
-    n_levels: int,
-    n_factors: int,
-    attention_size: int,
-    pair_strength: float,
-    task: str,
-    noise: float,
-    random_state: Any,
-) -> tuple[Rows, Array, Truth]:
-    require_valid(locals(), _CHECKS)
+def _make(model: Any, asked: SimpleNamespace) -> tuple[Rows, Array, Truth]:
+    """Generate data from a model of `handfm.reference`. `asked` holds the caller's arguments."""
+    require_valid(vars(asked), _CHECKS)
     # The model is drawn first, so that a seed gives the same ground truth for any n_rows.
-    rng = np.random.default_rng(random_state)
-    sizes = n_fields, n_levels, n_factors, attention_size
-    params = _draw_ground_truth(model, rng, *sizes, pair_strength)
-    rows = _draw_rows(rng, n_rows, n_fields, n_levels)
+    rng = np.random.default_rng(asked.random_state)
+    params = _draw_ground_truth(model, rng, asked)
+    rows = _draw_rows(rng, asked.n_rows, asked.n_fields, asked.n_levels)
     scores = _scores(model, params, rows)
-    y = scores + noise * rng.standard_normal(n_rows)
-    if task == "binary":  # logistic noise falls below s with probability sigmoid(s)
-        y = (rng.logistic(size=n_rows) < y).astype(np.int64)
+    y = scores + asked.noise * rng.standard_normal(len(rows))
+    if asked.task == "binary":  # logistic noise falls below s with probability sigmoid(s)
+        y = (rng.logistic(size=len(rows)) < y).astype(np.int64)
     return rows, y, Truth(params, scores)
 
 
-def _draw_ground_truth(
-    model: Any,
-    rng: np.random.Generator,
-    n_fields: int,
-    n_levels: int,
-    k: int,
-    t: int,
-    pair_strength: float,
-) -> dict[str, Array]:
+def _draw_ground_truth(model: Any, rng: np.random.Generator, asked: SimpleNamespace) -> Arrays:
     """Draw parameters, and scale them on sample rows to give each term its standard deviation."""
+    n_fields, n_levels, k = asked.n_fields, asked.n_levels, asked.n_factors
 
     def centred(*shape: int) -> Array:
         # With a mean of 0 in each field, no part of FM's or FFM's interaction term is linear.
@@ -187,6 +168,7 @@ def _draw_ground_truth(
     params["V"] = centred(n_fields, k) if model is ffm else centred(k)
     sample = _draw_rows(rng, 2000, n_fields, n_levels)
     if model is afm:
+        t = asked.attention_size
         W, h = rng.standard_normal((k, t)), np.abs(rng.standard_normal(t))
         ends = params["V"][rng.integers(len(w), size=(2, 2000))]  # (2, pairs, k)
         logits = np.maximum(ends[0] * ends[1] @ W, 0) @ h
@@ -194,7 +176,7 @@ def _draw_ground_truth(
         params |= {"W": W, "b": np.zeros(t), "h": h, "p": rng.standard_normal(k)}
 
     interactions = _scores(model, params, sample)
-    gain = pair_strength * _INTERACTION_STD / (interactions.std() or 1)
+    gain = asked.pair_strength * _INTERACTION_STD / (interactions.std() or 1)
     if model is afm:
         params["p"] *= gain  # scaling V would change the attention too
     else:

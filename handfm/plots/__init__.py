@@ -4,11 +4,9 @@ Each function draws on `ax`, or on a new pyplot figure, and returns the Axes. Th
 matplotlib, which `handfm[plot]` installs.
 """
 
-from handfm.plots._chain import chain
-from handfm.plots._columns import column_effect, column_importance
-from handfm.plots._curves import gradcheck_errors, learning_curves
+from handfm.plots._curves import chain, gradcheck_errors, learning_curves
 from handfm.plots._embeddings import embedding_map
-from handfm.plots._terms import field_pairs, row_contributions
+from handfm.plots._scores import column_effect, column_importance, field_pairs, row_contributions
 
 __all__ = [
     "chain",

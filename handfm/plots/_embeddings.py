@@ -12,12 +12,7 @@ from handfm.data.configurable import checked_count
 from handfm.data.rows import Array
 from handfm.encoding.values import printable
 from handfm.estimators.supervised import Estimator
-from handfm.plots._drawing import (
-    add_legend,
-    as_text,
-    new_axes,
-    wrapped,
-)
+from handfm.plots._drawing import add_legend, as_text, new_axes, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

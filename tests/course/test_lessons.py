@@ -64,7 +64,7 @@ def in_a_console(encoding, folder, *arguments):
     environment = os.environ | {"PYTHONIOENCODING": encoding}
     command = [sys.executable, *arguments]
     return subprocess.run(
-        command, cwd=folder, env=environment, capture_output=True, encoding=encoding
+        command, cwd=folder, env=environment, capture_output=True, encoding="utf-8"
     )
 
 
@@ -87,9 +87,7 @@ def test_lesson_runs_and_marks_its_exercises(lesson):
 
     assert printed.lstrip().startswith(f"{int(lesson.stem[:2])}. ")
     for heading in re.findall(r"(?m)^#+ (.*)", prose(lesson)):
-        assert terminal.plain_text(heading).encode("cp1252", "handfm.spell") in printed.encode(
-            "cp1252"
-        )
+        assert terminal.plain_text(heading) in printed
     assert figures and all(name in printed for name in figures)
 
     assert 2 <= len(grades) <= 8
@@ -113,12 +111,9 @@ def test_lesson_has_references_and_no_dead_link(lesson):
 
 
 @each_lesson
-def test_lesson_can_be_spelt_in_a_cp1252_console(lesson):
+def test_lesson_has_only_latex_that_a_terminal_can_show(lesson):
     shown = terminal.plain_text(prose(lesson))
     assert not re.findall(r".*\\[A-Za-z]+.*", shown), "LaTeX that terminal.py cannot print"
-    sources = [lesson, *(ROOT / "handfm").glob("reference/*.py")]
-    characters = set(shown).union(*(path.read_text("utf-8") for path in sources)) - {"?"}
-    assert [c for c in characters if c.encode("cp1252", "handfm.spell") == b"?"] == []
 
 
 @each_lesson
@@ -155,14 +150,9 @@ finish()
 """
 
 
-@pytest.mark.parametrize(
-    ("encoding", "words"),
-    [
-        ("utf-8", ["Take η λ θ from Σ_a u_a, as the manual says.", "λ ≈ 1", "w0 + Σ_a"]),
-        ("cp1252", ["Take eta lambda theta from sum_a u_a,", "lambda ~ 1", "w0 + sum_a"]),
-    ],
-)
-def test_a_script_prints_its_prose_in_order_with_its_results(encoding, words, tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_script_prints_its_prose_in_order_with_its_results(encoding, tmp_path):
+    words = ["Take η λ θ from Σ_a u_a, as the manual says.", "λ ≈ 1", "w0 + Σ_a"]
     (tmp_path / "lesson.py").write_text(SHORT_LESSON, encoding="utf-8")
     done = in_a_console(encoding, tmp_path, "lesson.py")
     assert done.returncode == 0 and not done.stderr
