@@ -12,6 +12,8 @@ from handfm.data.dataset import Dataset
 from handfm.data.examples import Examples
 from handfm.data.rows import Array, Rows
 from handfm.gradcheck import autograd
+from handfm.gradcheck.model import EDGE_CASES, N_FEATURES, N_FIELDS, as_rows
+from handfm.gradcheck.verdict import CENTRAL_TOLERANCE, COMPLEX_TOLERANCE
 from handfm.losses import LOSSES, Loss
 from handfm.models.afm import AFM
 from handfm.models.base import Model
@@ -25,15 +27,14 @@ from handfm.solvers.weights import Weights
 
 MODELS = FM(n_factors=3), FFM(n_factors=3), AFM(n_factors=3, attention_size=4, dropout=0.3)
 CASES = [(model, loss) for model in MODELS for loss in LOSSES.values()]
-TOLERANCES = {"central": 1e-6, "complex": 1e-10, "kernel": 1e-10, "autograd": 1e-10}
+TOLERANCES = {"central": CENTRAL_TOLERANCE}
+TOLERANCES |= dict.fromkeys(("complex", "kernel", "autograd"), COMPLEX_TOLERANCE)
 LEGEND = {
     "central": "central differences of the loss",
     "complex": "the complex-step derivative of the loss",
     "kernel": "(before - after) / learning rate, for an SGD step of the compiled trainer",
     "autograd": "PyTorch's autograd",
 }
-N_FEATURES, N_FIELDS = 9, 3
-ROW_LENGTHS = (0, 1, 2, 3, 4, 5, 6, 6)
 LEARNING_RATE = 0.5
 PLAIN_SGD = Hyperparameters(optimizer="sgd", learning_rate=LEARNING_RATE, l2_linear=0, l2_factors=0)
 FLOOR = 1e-3  # smaller than any true gradient here. It avoids a division by a zero gradient
@@ -87,13 +88,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def make_problem(model: Model, loss: Loss, rng: np.random.Generator) -> Problem:
-    """Make rows that are empty, short and long, with values of both signs and shared fields."""
-    n_rows, n_entries = len(ROW_LENGTHS), sum(ROW_LENGTHS)
-    features = np.concatenate([rng.permutation(N_FEATURES)[:n] for n in ROW_LENGTHS])
-    x = rng.uniform(0.5, 1.5, n_entries) * rng.choice([-1, 1], n_entries)
-    fields = rng.integers(N_FIELDS, size=n_entries)
-    indptr = np.cumsum([0, *ROW_LENGTHS])
-    rows = Rows(indptr, features, x, fields, n_features=N_FEATURES, n_fields=N_FIELDS)
+    """Draw parameters and targets for the rows on which `check_model` tries a model."""
+    rows, n_rows = as_rows(EDGE_CASES), len(EDGE_CASES)
     y = rng.choice([-1.0, 1.0], n_rows) if loss.is_binary else rng.uniform(0, 3, n_rows)
     # With b much smaller than e W, each ReLU is on for some pairs and off for others. One that is
     # always on or always off has a zero gradient for b, which would leave nothing to check.
@@ -101,8 +97,7 @@ def make_problem(model: Model, loss: Loss, rng: np.random.Generator) -> Problem:
         name: np.array(rng.normal(0, 0.05 if name == "b" else 0.7, shape))
         for name, shape in model.shapes(N_FEATURES, N_FIELDS).items()
     }
-    mask = model.dropout_masks(rng, n_rows)
-    return Problem(model, loss, params, rows, y, mask)
+    return Problem(model, loss, params, rows, y, model.dropout_masks(rng, n_rows))
 
 
 def compare(
@@ -119,13 +114,7 @@ def compare(
     scores, cache = formulas.forward(params, batch, **dropout)
     by_entry = formulas.backward(params, batch, cache, loss(scores, y)[1])
     by_hand = reference.dense_gradients(params, batch, by_entry)
-    report = gradcheck.check(
-        summed_loss,
-        by_hand,
-        params,
-        central_tolerance=TOLERANCES["central"],
-        complex_tolerance=TOLERANCES["complex"],
-    )
+    report = gradcheck.check(summed_loss, by_hand, params)
     others = {}
     if "kernel" not in skipped:
         others["kernel"] = kernel_gradients(problem)

@@ -19,10 +19,6 @@ def torch_gradients(
 
     `y` is ±1 for the logistic loss. `mask` is AFM's (B, k) dropout mask.
     """
-    if model not in ("fm", "ffm", "afm"):
-        raise ValueError(f'model must be "fm", "ffm" or "afm", not {model!r}.')
-    if loss not in ("logistic", "squared", "poisson"):
-        raise ValueError(f'loss must be "logistic", "squared" or "poisson", not {loss!r}.')
     import torch
 
     def tensor(values: Any) -> Any:

@@ -12,13 +12,8 @@ from itertools import combinations, permutations
 import numpy as np
 
 from handfm.data.rows import Array
-from handfm.gradcheck.differences import (
-    coarse_rounding,
-    differentiate,
-    largest,
-    random_direction,
-    ratio,
-)
+from handfm.gradcheck import differences
+from handfm.gradcheck.differences import largest, random_direction, ratio
 from handfm.gradcheck.inputs import Blocks, Function, Gradient, gradient_at, read_number
 from handfm.gradcheck.report import Report
 from handfm.gradcheck.verdict import CENTRAL_TOLERANCE, Mismatch
@@ -40,11 +35,9 @@ def diagnose(
     unexplained = [name for name in causes if not causes[name]]
     if callable(gradient):
         for name in unexplained:
-            causes[name] = (
-                _try_symmetry(function, gradient, point, name)
-                or _try_shift(function, gradient, point, name, unexplained)
-                or (try_other_rows(name) if try_other_rows else "")
-            )
+            causes[name] = _try_symmetry(function, gradient, point, name)
+            if try_other_rows and not causes[name]:
+                causes[name] = try_other_rows(name)
     found = [str(name) for name in unexplained if causes[name]]
 
     blocks = dict(report.blocks)
@@ -165,37 +158,6 @@ def _try_symmetry(function: Function, gradient: Gradient, point: Blocks, name: s
     return ""
 
 
-def _try_shift(
-    function: Function, gradient: Gradient, point: Blocks, name: str, wrong: list[str]
-) -> str:
-    """Test for a missing softmax Jacobian: a softmax ignores a shift of all its logits.
-
-    A large bias turns every ReLU on, and then only shifts what follows. A saturated tanh is also
-    flat, but it would make the other wrong blocks flat too.
-    """
-    far, farther = ({**point, name: point[name] + shift} for shift in (50, 100))
-    others = [other for other in wrong if other != name]
-
-    def is_steady(block: str) -> bool:
-        first, second = (gradient_at(gradient, p)[block] for p in (far, farther))
-        return largest(first - second) <= 1e-3 * largest(first)
-
-    if (
-        others
-        and spot_check(function, gradient, far, name) == "spurious"
-        and all(spot_check(function, gradient, far, other) == "wrong" for other in others)
-        and spot_check(function, gradient, farther, name) == "spurious"
-        and is_steady(name)
-        and any(map(is_steady, others))
-    ):
-        return (
-            f"When {name} is large the function stops depending on it, as a softmax ignores a "
-            "shift of all its logits, but the gradient does not. Look for a softmax whose "
-            f"Jacobian is dropped, in whole or in part: {JACOBIAN}."
-        )
-    return ""
-
-
 def spot_check(
     function: Function, gradient: Gradient, point: Blocks, name: str, row: int | None = None
 ) -> str:
@@ -214,8 +176,8 @@ def spot_check(
 
     try:
         terms = gradient_at(gradient, point)[name] * direction
-        noise = coarse_rounding(lambda perturbed: along(perturbed["t"]), {"t": np.zeros(())})
-        derivative = differentiate(along, np.zeros(()), noise)
+        noise = differences.coarse_rounding(lambda at: along(at["t"]), {"t": np.zeros(())})
+        derivative = differences.differentiate(along, np.zeros(()), noise)
     except Exception:  # the caller's code need not be defined at this point
         return "unknown"
     size, error = np.sqrt(np.sum(terms**2)), abs(terms.sum() - derivative.left)

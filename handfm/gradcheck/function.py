@@ -5,19 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from handfm.data.rows import Array
+from handfm.gradcheck import inputs
 from handfm.gradcheck.diagnosis import diagnose
 from handfm.gradcheck.differences import coarse_rounding, differentiate
-from handfm.gradcheck.inputs import (
-    Blocks,
-    Function,
-    Gradient,
-    gradient_at,
-    of_block,
-    quiet,
-    read_blocks,
-    read_number,
-    require_deterministic,
-)
+from handfm.gradcheck.inputs import Blocks, Function, Gradient, gradient_at, of_block, read_number
 from handfm.gradcheck.methods import try_complex_step
 from handfm.gradcheck.report import Report
 from handfm.gradcheck.verdict import CENTRAL_TOLERANCE, COMPLEX_TOLERANCE, compare
@@ -64,10 +55,10 @@ def run_check(
     try_other_rows: Callable[[str], str] | None = None,
 ) -> Report:
     """Run `check`. The caller may supply `try_other_rows` to help diagnose a wrong block."""
-    point = read_blocks(params, np.float64)
+    point = inputs.read_blocks(params, np.float64)
     given = gradient_at(gradient, point)
-    require_deterministic(function, point)
-    with quiet():
+    inputs.require_deterministic(function, point)
+    with inputs.quiet():
         noise = coarse_rounding(lambda at: read_number(function(at)), point)
         diffs = {n: differentiate(of_block(function, point, n), point[n], noise) for n in point}
         exact = {name: try_complex_step(function, point, name) for name in point}

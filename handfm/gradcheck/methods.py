@@ -8,17 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from handfm.data.rows import Array
-from handfm.gradcheck.inputs import (
-    Blocks,
-    Function,
-    Gradient,
-    gradient_at,
-    of_block,
-    quiet,
-    read_blocks,
-    read_number,
-    require_deterministic,
-)
+from handfm.gradcheck import inputs
+from handfm.gradcheck.inputs import Blocks, Function, Gradient, of_block, read_blocks
 
 
 def forward_difference(function: Function, params: Blocks, step: float = 1e-8) -> dict[str, Array]:
@@ -94,14 +85,14 @@ def error_curves(
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}.')
     point = read_blocks(params, np.float64)
-    given = gradient_at(gradient, point)
+    given = inputs.gradient_at(gradient, point)
     for name, block in point.items():
         if name not in given or given[name].shape != block.shape:
             raise ValueError(f"The gradient needs a block {name!r} of shape {block.shape}.")
-    require_deterministic(function, point)
+    inputs.require_deterministic(function, point)
 
     def rounded(perturbed: dict[str, Array]) -> Any:
-        value = read_number(function(perturbed))
+        value = inputs.read_number(function(perturbed))
         return value.astype(
             np.result_type(dtype, np.complex64) if np.iscomplexobj(value) else dtype
         )
@@ -112,7 +103,7 @@ def error_curves(
         return relative_error(flat[0], flat[1])
 
     methods = {"forward": forward_difference, "central": central_difference}
-    with quiet():
+    with inputs.quiet():
         if not any(isinstance(try_complex_step(function, point, n), Exception) for n in point):
             methods["complex"] = complex_step
         return {name: {h: error(m, h) for h in sizes.tolist()} for name, m in methods.items()}

@@ -79,10 +79,13 @@ def _random_point(own: OwnModel, seed: int) -> Arrays:
     return point
 
 
-def _batch(rows: list[Row], padding: int = 0) -> Batch:
+def as_rows(rows: list[Row]) -> Rows:
     j, f, x = zip(*(entry for row in rows for entry in row), strict=True)
-    batch = pad(Rows(np.cumsum([0, *map(len, rows)]), j, np.array(x), fields=f))
-    return Batch(*(np.pad(part, [(0, 0), (0, padding)]) for part in batch))
+    return Rows(np.cumsum([0, *map(len, rows)]), j, np.array(x), fields=f)
+
+
+def _batch(rows: list[Row], padding: int = 0) -> Batch:
+    return Batch(*(np.pad(part, [(0, 0), (0, padding)]) for part in pad(as_rows(rows))))
 
 
 def _problem(own: OwnModel, batch: Batch, d_score: Array) -> tuple[Function, Gradient]:
@@ -156,13 +159,14 @@ def _edge_cases() -> dict[str, tuple[Batch, str]]:
 
 
 def _try_one_pair(verdicts: Callable[..., list[str]], per_feature: bool) -> str:
-    """Diagnose a block that is wrong even on the plain row, by trying a row with one pair."""
+    """Diagnose a block that is wrong even on the plain row, by trying simpler rows."""
     one_pair = verdicts(_batch([PLAIN[:2]]))
-    if "spurious" in one_pair and set(one_pair) <= {"spurious", "flat"}:
+    equal_pairs = verdicts(_batch([[(1, field, 1.0) for field in range(N_FIELDS)]]))
+    if any(set(found) - {"flat"} == {"spurious"} for found in (one_pair, equal_pairs)):
         return (
-            "On a row with one pair the score does not depend on this block, but the gradient "
-            "does. If it feeds a softmax, which gives a lone pair the weight 1, look for a "
-            f"dropped Jacobian: {JACOBIAN}."
+            "On a row with one pair, or with equal pairs, the score does not depend on this block, "
+            "but the gradient does. If it feeds a softmax, which gives such pairs fixed weights, "
+            f"look for a Jacobian that is dropped, in whole or in part: {JACOBIAN}."
         )
     if per_feature and _passes(one_pair):
         by_entry = [verdicts(_batch([PLAIN]), row=j) for j, _, _ in PLAIN]

@@ -103,14 +103,14 @@ BUGS = {
         "factor x",
         False,
     ),
-    "no Jacobian": ("afm", [(JACOBIAN, "d_alpha")], "V W b h", "Jacobian", True),
-    "half a Jacobian": ("afm", [(JACOBIAN, "alpha * d_alpha")], "V W b h", "Jacobian", True),
+    "no Jacobian": ("afm", [(JACOBIAN, "d_alpha")], "V W b h", "Jacobian", False),
+    "half a Jacobian": ("afm", [(JACOBIAN, "alpha * d_alpha")], "V W b h", "Jacobian", False),
     "its diagonal": (
         "afm",
         [(JACOBIAN, "alpha * (1 - alpha) * d_alpha")],
         "V W b h",
         "Jacobian",
-        True,
+        False,
     ),
     "+= over pairs": (
         "afm",
