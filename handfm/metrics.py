@@ -22,6 +22,8 @@ __all__ = [
     "accuracy", "auc", "coverage", "log_loss", "mae", "ndcg_at", "precision_at", "recall_at",
     "rmse",
 ]  # fmt: skip
+Relevant = Sequence[Collection[Any]]
+Recommended = Sequence[Iterable[Any]]
 
 
 def log_loss(
@@ -100,28 +102,22 @@ def mae(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = 
     return _mean(_absolute_errors(y_true, y_pred), sample_weight)
 
 
-def ndcg_at(
-    relevant: Sequence[Collection[Any]], recommended: Sequence[Iterable[Any]], n: int = 10
-) -> float:
+def ndcg_at(relevant: Relevant, recommended: Recommended, n: int = 10) -> float:
     """Normalized discounted cumulative gain: Σ 1 / log2(rank + 1) over hits, over its maximum."""
-    return _of_hits(*_hits(relevant, recommended, n), n)["ndcg"]
+    return _of_lists(relevant, recommended, n)["ndcg"]
 
 
-def recall_at(
-    relevant: Sequence[Collection[Any]], recommended: Sequence[Iterable[Any]], n: int = 10
-) -> float:
+def recall_at(relevant: Relevant, recommended: Recommended, n: int = 10) -> float:
     """The number of hits divided by the number of relevant items."""
-    return _of_hits(*_hits(relevant, recommended, n), n)["recall"]
+    return _of_lists(relevant, recommended, n)["recall"]
 
 
-def precision_at(
-    relevant: Sequence[Collection[Any]], recommended: Sequence[Iterable[Any]], n: int = 10
-) -> float:
+def precision_at(relevant: Relevant, recommended: Recommended, n: int = 10) -> float:
     """The number of hits divided by n, even for a list that is shorter than n."""
-    return _of_hits(*_hits(relevant, recommended, n), n)["precision"]
+    return _of_lists(relevant, recommended, n)["precision"]
 
 
-def coverage(recommended: Sequence[Iterable[Any]], n_items: int) -> float:
+def coverage(recommended: Recommended, n_items: int) -> float:
     """The fraction of a catalogue of `n_items` that appears in at least one list."""
     shown = {item for items in recommended for item in _items(items)}
     if n_items < max(len(shown), 1):
@@ -129,8 +125,8 @@ def coverage(recommended: Sequence[Iterable[Any]], n_items: int) -> float:
     return len(shown) / n_items
 
 
-def _hits(relevant: Sequence[Any], recommended: Sequence[Any], n: int) -> tuple[Array, Array]:
-    """Return whether each rank of each list is a hit, and each user's number of relevant items."""
+def _of_lists(relevant: Relevant, recommended: Recommended, n: int) -> dict[str, float]:
+    """Find which ranks of each list are hits, and compute the ranking metrics from them."""
     n = checked_count(n, 1)
     if len(relevant) != len(recommended):
         raise ValueError(
@@ -144,7 +140,7 @@ def _hits(relevant: Sequence[Any], recommended: Sequence[Any], n: int) -> tuple[
         if len(set(items)) < len(items):
             raise ValueError(f"recommended[{user}] holds an item twice. List each item once.")
         hit[user, : len(items)] = [item in wanted[user] for item in items]
-    return hit, np.array([len(items) for items in wanted])
+    return _of_hits(hit, np.array([len(items) for items in wanted]), n)
 
 
 def _items(items: Any) -> Iterable[Any]:

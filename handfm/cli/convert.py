@@ -12,7 +12,7 @@ from handfm.cli import flags, inputs, outputs
 from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.frames import candidates
-from handfm.estimators.evaluating import trained_on
+from handfm.estimators.evaluating import schema_of
 from handfm.estimators.loading import load
 from handfm.estimators.reading import Stream
 from handfm.io.cells import numeric_columns
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     outputs.add_output(parser)
     add("--to", choices=["libffm", "libsvm"], help="Default: libsvm for a name like x.libsvm.")
     add("--task", choices=inputs.TASKS, help="binary writes two labels as 0 and 1.")
-    add("--save-vocabulary", type=outputs.file_name, metavar="FILE", help="Save the vocabulary.")
+    add("--save-vocabulary", **outputs.FILE, help="Save the vocabulary.")
     add("--vocabulary", metavar="FILE", help="Number the features as this file or model does.")
     add("-q", "--quiet", action="store_true", help="Do not show the columns' kinds.")
     inputs.add_target(parser, has_weights=False)
@@ -98,5 +98,5 @@ def _load_vocabulary(args: argparse.Namespace) -> tuple[Vocabulary, dict[str, An
     model = load(path)
     if getattr(model, "encoder_", None) is None:
         raise ValueError(f"{path} was not trained on a table, so it has no vocabulary.")
-    trained, classes = trained_on(model), getattr(model, "classes_", None)
-    return Vocabulary(model.encoder_, trained.target, classes), trained.source
+    schema, classes = schema_of(model), getattr(model, "classes_", None)
+    return Vocabulary(model.encoder_, schema.target_name, classes), schema.source

@@ -21,9 +21,7 @@ Data: US Bureau of Transportation Statistics, by way of Hadley Wickham's nycflig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--rows", type=flags.positive, metavar="N", help="Use only the first N flights."
-    )
+    parser.add_argument("--rows", **flags.COUNT, help="Use only the first N flights.")
     flags.add_hyperparameters(parser, ["backend"])
 
 

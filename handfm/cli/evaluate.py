@@ -9,7 +9,7 @@ from handfm.cli import flags, inputs, outputs, recommend
 from handfm.data.rows import Array
 from handfm.encoding import targets
 from handfm.encoding.values import printable
-from handfm.estimators.evaluating import drift, evaluate, raw_scores, trained_on
+from handfm.estimators.evaluating import drift, evaluate, raw_scores, schema_of
 from handfm.estimators.recommender import FMRecommender
 
 
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
             outputs.write_metrics(args.output, model.evaluate(file.read().X, **options))
         return
     flags.refuse(args, ("n", "among", "exclude_seen"), "is for a recommender")
-    file = inputs.with_target(inputs.data_for_model(args, model), trained_on(model).target)
+    file = inputs.with_target(inputs.data_for_model(args, model), schema_of(model).target_name)
     encoder = model.encoder_
     counts = np.zeros(encoder.n_features_ if encoder else 0)  # of the rows with each feature
 

@@ -31,26 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--effect", nargs="+", metavar="COLUMN", help="Give the effect of one or two columns.")
     add("--by-field", action="store_true", help="Rank the interactions between fields.")
     add = parser.add_argument
-    add(
-        "--rows",
-        type=flags.positive,
-        metavar="N",
-        help=f"Use the first N rows. Default: {ROWS_TO_SHOW} to list, {ROWS_TO_AVERAGE} to average "
-        "over, and all with --by-column --csv.",
-    )
-    add(
-        "--top",
-        type=flags.positive,
-        metavar="N",
-        help=f"How many lines to list or plot. Default: {TERMS}, or {VALUES} for --effect.",
-    )
+    rows = f"{ROWS_TO_SHOW} to list, {ROWS_TO_AVERAGE} to average, and all with --by-column --csv"
+    add("--rows", **flags.COUNT, help=f"Use the first N rows. Default: {rows}.")
+    add("--top", **flags.COUNT, help=f"Lines to show. Default: {TERMS}, or {VALUES} for --effect.")
     add("--csv", action="store_true", help="Write the whole table, for those four flags, as CSV.")
-    add(
-        "--plot",
-        type=outputs.file_name,
-        metavar="FILE",
-        help="Also plot it, as .png, .svg or .pdf. If rows are listed, only the first is plotted.",
-    )
+    add("--plot", **outputs.FILE, help="Plot the summary or the first row: .png, .svg or .pdf.")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -8,7 +8,7 @@ from handfm.estimators.loading import save_libffm_model
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_model(parser)
-    parser.add_argument("-o", "--output", required=True, type=outputs.file_name, metavar="FILE")
+    parser.add_argument("-o", "--output", required=True, **outputs.FILE)
 
 
 def run(args: argparse.Namespace) -> None:

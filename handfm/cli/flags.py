@@ -37,6 +37,19 @@ _HELP = {  # for the flags that no docstring describes in the terms of the comma
 }
 
 
+def _positive(text: str) -> int:
+    """Parse the argument of a flag that counts something."""
+    if not (text.isdecimal() and 0 < int(text) < 2**62):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")
+    return int(text)
+
+
+# The keywords of `add_argument` for the kinds of flag that several commands have.
+COUNT: Any = {"type": _positive, "metavar": "N"}
+NAMES: Any = {"type": comma_list, "action": "extend", "metavar": "A,B"}
+ON_OR_OFF: Any = {"action": argparse.BooleanOptionalAction}
+
+
 def flag(name: str) -> str:
     return "-" + name if len(name) == 1 else "--" + _RENAMED.get(name, name).replace("_", "-")
 
@@ -52,26 +65,19 @@ def add_hyperparameters(
         convert = str if name == "separator" else _number_or_text
         how: dict[str, Any] = {"type": convert, "metavar": "X"}
         if "bool" in annotation:
-            how = {"action": argparse.BooleanOptionalAction}
+            how = ON_OR_OFF
         elif "Sequence" in annotation:
-            how = {"type": comma_list, "action": "extend", "metavar": "A,B"}
+            how = NAMES
         text = _help(described.get(name, ""), default if names in (OF_MODELS, OF_ENCODER) else None)
         group.add_argument(flag(name), *_ALIASES.get(name, []), help=text, **how)
     return group
 
 
 def add_encoder_options(parser: argparse.ArgumentParser) -> None:
-    group = add_hyperparameters(parser, OF_ENCODER, "how a table's columns become features")
-    group.add_argument(
-        "--kind",
-        action="append",
-        type=_column_and_kind,
-        metavar="COLUMN=KIND",
-        help=f"One of {', '.join(fitting.KINDS)}. Repeat it as needed. The rest are inferred.",
-    )
-    group.add_argument(
-        "--drop", action="extend", type=comma_list, metavar="A,B", help="Columns to leave out."
-    )
+    add = add_hyperparameters(parser, OF_ENCODER, "how columns become features").add_argument
+    kinds = f"One of {', '.join(fitting.KINDS)}. Repeat it as needed. The rest are inferred."
+    add("--kind", action="append", type=_column_and_kind, metavar="COLUMN=KIND", help=kinds)
+    add("--drop", **NAMES, help="Columns to leave out.")
 
 
 def given_values(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
@@ -132,13 +138,6 @@ def require_same_encoder(given: Encoder | None, saved: Encoder | None, path: str
             f"{path} has its own encoding of the columns, which can't change. Give --kind, --drop "
             "and the like as they were, or leave them out."
         )
-
-
-def positive(text: str) -> int:
-    """Parse the argument of a flag that counts something."""
-    if not (text.isdecimal() and 0 < int(text) < 2**62):
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")
-    return int(text)
 
 
 def format_flag(name: str, value: Any) -> str:

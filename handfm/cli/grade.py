@@ -13,15 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE")
     add("--json", action="store_true", help="Print a list with each file's score and stages.")
-    add("--seed", type=flags.positive, metavar="N", help="Draw the same inputs as another run.")
-    add(
-        "--timeout",
-        type=flags.positive,
-        default=marking.TIMEOUT,
-        metavar="SECONDS",
-        help="The limit for each stage (default: %(default)s). Training gets "
-        f"{marking.TRAINING_TIMES} times as long.",
-    )
+    add("--seed", **flags.COUNT, help="Draw the same inputs as another run.")
+    limit = f"Seconds for each stage. Training gets {marking.TRAINING_TIMES} times as long."
+    add("--timeout", **flags.COUNT, default=marking.TIMEOUT, help=f"{limit} Default: %(default)s.")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -13,7 +13,7 @@ from handfm.data.configurable import require_valid
 from handfm.data.messages import warn
 from handfm.encoding.frames import listed
 from handfm.encoding.targets import MANY, LabelCounts
-from handfm.estimators.evaluating import trained_on
+from handfm.estimators.evaluating import schema_of
 from handfm.estimators.hyperparameters import CHECKS
 from handfm.estimators.loading import load, load_libffm_model
 from handfm.estimators.recommender import FMRecommender
@@ -30,35 +30,19 @@ ZIP_SIGNATURE = b"PK\x03\x04"  # the first bytes of an .npz file
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        help="CSV, TSV, JSON Lines, Parquet, libsvm or libffm, or a folder of such parts. Text may "
-        "be compressed. - is stdin.",
-    )
-    add = parser.add_argument_group("how to read DATA; an error says when these are needed")
-    add.add_argument("--format", choices=FORMATS)
-    add.add_argument(
-        "--columns",
-        metavar="A,B",
-        help="The names of a table that has no header, as in label,I1..I13. _ leaves a column out.",
-    )
-    add.add_argument("--separator", metavar="X", help="The text between columns, tab or space.")
-    add.add_argument("--decimal", metavar="X", help="The decimal mark: . or ,")
-    add.add_argument("--header-line", type=flags.positive, metavar="N", help="The first line is 1.")
-    add.add_argument("--encoding", metavar="X", help="Default: utf-8.")
-    add.add_argument(
-        "--per-field",
-        action=argparse.BooleanOptionalAction,
-        help="Whether the indices of libffm text restart in each field. Default: detected.",
-    )
-    add.add_argument(
-        "--chunk-rows",
-        type=flags.positive,
-        default=CHUNK_ROWS,
-        metavar="N",
-        help=f"Rows in memory at a time, when streaming. Default: {CHUNK_ROWS}.",
-    )
+    formats = "CSV, TSV, JSON Lines, Parquet, libsvm or libffm, or a folder of such parts."
+    parser.add_argument("data", metavar="DATA", help=f"{formats} It may be compressed. - is stdin.")
+    add = parser.add_argument_group("how to read DATA, if an error asks").add_argument
+    add("--format", choices=FORMATS)
+    names = "The names of a table that has no header, as in label,I1..I13. _ leaves a column out."
+    add("--columns", metavar="A,B", help=names)
+    add("--separator", metavar="X", help="The text between columns, tab or space.")
+    add("--decimal", metavar="X", help="The decimal mark: . or ,")
+    add("--header-line", **flags.COUNT, help="The first line is 1.")
+    add("--encoding", metavar="X", help="Default: utf-8.")
+    add("--per-field", **flags.ON_OR_OFF, help="Whether libffm's indices restart in each field.")
+    rows = "Rows in memory at a time, when streaming. Default: %(default)s."
+    add("--chunk-rows", **flags.COUNT, default=CHUNK_ROWS, help=rows)
 
 
 def add_target(parser: argparse.ArgumentParser, has_weights: bool = True) -> None:
@@ -137,11 +121,16 @@ def data_for_model(args: argparse.Namespace, model: Any, **options: Any) -> Data
         ids = dict.fromkeys((model.user, model.item), False)
         return data_file(args, args.data, format=args.format or "table", is_numeric=ids)
     require_valid(given, CHECKS)
-    trained = trained_on(model)
+    schema = schema_of(model)
     # The model knows whether its indices restart in each field, so the reader need not look.
     options |= {"per_field": bool(args.per_field), "is_numeric": numeric_columns(model.encoder_)}
-    file = data_file(args, args.data, trained.source, dtype=trained.dtype, **options)
-    require_format(file, trained.formats)
+    file = data_file(args, args.data, schema.source, dtype=schema.dtype, **options)
+    if schema.encoder is not None:
+        require_format(file, "table")
+    elif schema.field_aware:
+        require_format(file, "libffm" if schema.column_fields is None else "libsvm")
+    else:
+        require_format(file, "libsvm", "libffm")
     return file
 
 
@@ -151,7 +140,7 @@ def id_table(name: str, ids: str, args: argparse.Namespace) -> DataFile:
     return DataFile(rereadable(name), "table", is_numeric={ids: False}, **encoding)
 
 
-def require_format(file: DataFile, wanted: list[str]) -> None:
+def require_format(file: DataFile, *wanted: str) -> None:
     if file.format not in wanted:
         if file.format == "table":
             file.names()  # a file that is empty, or is not a table either, gets a better message

@@ -13,13 +13,7 @@ from typing import Any, BinaryIO
 
 from handfm.cli.console import escaped
 from handfm.encoding.values import number_or_word, printable
-from handfm.io.opening import (
-    atomic_write,
-    atomic_write_compressed,
-    file_to_replace,
-    parts_of,
-    spooled,
-)
+from handfm.io import opening
 
 IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
@@ -30,9 +24,9 @@ def add_output(parser: argparse.ArgumentParser) -> None:
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
     """Before any long work, refuse a path that can't be written or that is already in use."""
-    in_use = [str(part) for path in inputs if path is not None for part in parts_of(path)]
+    in_use = [str(part) for path in inputs if path is not None for part in opening.parts_of(path)]
     for path in outputs:
-        if path is None or path == "-" or (target := file_to_replace(path)) is None:
+        if path is None or path == "-" or (target := opening.file_to_replace(path)) is None:
             continue
         if not os.access(folder := os.path.dirname(target), os.W_OK | os.X_OK):
             raise ValueError(f"Can't write {path}: the folder {folder} is read-only.")
@@ -54,18 +48,21 @@ def is_same_file(one: str, other: str) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def file_name(text: str) -> str:
+def _file_name(text: str) -> str:
     """Check the argument of a flag whose output can't go to stdout."""
     if text == "-":
         raise argparse.ArgumentTypeError("this is written to a file, so give a name and not -")
     return text
 
 
+FILE: Any = {"type": _file_name, "metavar": "FILE"}  # the keywords of such a flag
+
+
 def result(path: str | None) -> AbstractContextManager[BinaryIO]:
     """Open a binary file for a result. Without a path, the result goes to stdout."""
     if path is None or path == "-":
-        return spooled(sys.stdout.buffer)
-    return atomic_write_compressed(path)
+        return opening.spooled(sys.stdout.buffer)
+    return opening.atomic_write_compressed(path)
 
 
 def write_lines(path: str | None, lines: Iterable[str]) -> None:
@@ -88,15 +85,12 @@ def prepare_plot(path: str | None, flag: str, other_extensions: tuple[str, ...] 
         extensions = ", ".join(other_extensions + IMAGES)
         raise ValueError(f"{flag} must end in one of {extensions}, got {path!r}.")
     if find_spec("matplotlib") is None:
-        fix = (
-            f"give {flag} a {other_extensions[0]} name" if other_extensions else f"leave {flag} out"
-        )
-        raise ValueError(f"A plot needs matplotlib. Install it, or {fix}.")
+        raise ValueError(f"The plot for {flag} needs matplotlib: pip install matplotlib.")
     import_module("matplotlib").use("agg")  # there may be no screen
 
 
 def write_plot(path: str, axes: Any) -> None:
-    with atomic_write(path) as file:
+    with opening.atomic_write(path) as file:
         axes.figure.savefig(file, format=path.rpartition(".")[2].lower(), dpi=150)
     import_module("matplotlib.pyplot").close(axes.figure)
 

@@ -12,9 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_data(parser)
     flags.add_hyperparameters(parser, ["backend", "n_jobs"])
     outputs.add_output(parser)
-    parser.add_argument(
-        "--raw", action="store_true", help="Print the score before the link function."
-    )
+    parser.add_argument("--raw", action="store_true", help="Print scores before the link function.")
 
 
 def run(args: argparse.Namespace) -> None:

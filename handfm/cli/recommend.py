@@ -16,12 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="A file from `handfm train --model recommender`.")
     add("ids", nargs="*", metavar="USER", help="Default: every user.")
     add_list_options(parser)
-    add(
-        "--taken",
-        action="append",
-        metavar="ITEM",
-        help="Repeat it, oldest first, for the items of a new user, or of one USER since training.",
-    )
+    taken = "Repeat it, oldest first, for the items of a new user, or of one USER since training."
+    add("--taken", action="append", metavar="ITEM", help=taken)
     add("--exclude", action="append", metavar="ITEM", help="Leave it out. Repeat it for more.")
     outputs.add_output(parser)
     flags.add_hyperparameters(parser, ["backend"])
@@ -30,13 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_list_options(parser: Any) -> None:
     """Add the flags that `evaluate` shares with this command."""
     add = parser.add_argument
-    add("-n", type=flags.positive, metavar="N", help="The length of a list. Default: 10.")
+    add("-n", **flags.COUNT, help="The length of a list. Default: 10.")
     add("--among", metavar="FILE", help="A table whose column of items lists the candidates.")
-    add(
-        "--exclude-seen",
-        action=argparse.BooleanOptionalAction,
-        help="Leave out the items that a user has interacted with. Default: on.",
-    )
+    add("--exclude-seen", **flags.ON_OR_OFF, help="Leave out a user's past items. Default: on.")
 
 
 def list_options(args: argparse.Namespace, model: FMRecommender) -> dict[str, Any]:

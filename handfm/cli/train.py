@@ -17,7 +17,7 @@ from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.numbering import is_marked
 from handfm.estimators.classes import ESTIMATORS
-from handfm.estimators.evaluating import check_hyperparameters, n_draws, remember, trained_on
+from handfm.estimators.evaluating import check_hyperparameters, n_draws, remember, schema_of
 from handfm.estimators.reading import Stream
 from handfm.estimators.recommender import FMRecommender
 from handfm.io.cells import numeric_columns
@@ -29,19 +29,15 @@ _SUPERVISED_ONLY = ("task", "target", "weight", "valid", "stream", "skip_unlabel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, to_file = parser.add_argument, outputs.file_name
-    add("-o", "--output", required=True, type=to_file, metavar="MODEL", help="The .npz to write.")
-    add(
-        "--model",
-        type=str.lower,
-        choices=[*dict.fromkeys(model for model, _ in ESTIMATORS), "recommender"],
-        help="Default: ffm for libffm text, and otherwise fm.",
-    )
+    add = parser.add_argument
+    add("-o", "--output", required=True, **outputs.FILE, help="The .npz to write.")
+    models = [*dict.fromkeys(model for model, _ in ESTIMATORS), "recommender"]
+    add("--model", type=str.lower, choices=models, help="Default: ffm for libffm text, or else fm.")
     add("--task", choices=inputs.TASKS, help="Default: binary if there are two labels.")
     add("--valid", metavar="FILE", help="The validation set, in the format of DATA.")
     add("--stream", action="store_true", help="Keep only one chunk of DATA in memory.")
-    add("--history", type=to_file, metavar="FILE", help="Write the losses as .csv or as an image.")
-    add("--checkpoint", type=to_file, metavar="FILE", help="Save checkpoints as training goes on.")
+    add("--history", **outputs.FILE, help="Write the losses as .csv or as an image.")
+    add("--checkpoint", **outputs.FILE, help="Save checkpoints as training goes on.")
     add("--resume", metavar="FILE", help="Finish a checkpoint's fit, or train a model further.")
     add("-q", "--quiet", action="store_true", help="Report no progress.")
     add = parser.add_argument_group("for --model recommender, where DATA is a log").add_argument
@@ -50,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time", metavar="COLUMN", help="The interactions' times: dates, ISO text or numbers.")
     for name in ("users", "items"):
         add(f"--{name}", metavar="FILE", help=f"A table with a header: {name}' ids and features.")
-    add("--n-negatives", type=flags.positive, metavar="N", help="Negative samples in each step.")
+    add("--n-negatives", **flags.COUNT, help="Negative samples in each step.")
     inputs.add_target(parser)
     inputs.add_data(parser)
     flags.add_encoder_options(parser)
@@ -84,7 +80,7 @@ def _train_supervised(args: argparse.Namespace) -> None:
     others, eval_set = {}, None
     if args.valid is not None:
         valid = inputs.data_file(args, args.valid, file.earlier, target=None, weight=None)
-        inputs.require_format(valid, [file.format])
+        inputs.require_format(valid, file.format)
         others["eval_set"] = replace(file, path=valid.path, weight=None, per_field=False)
         [eval_set] = (chunk[:2] for chunk in inputs.training_chunks(others["eval_set"], ALL_ROWS))
 
@@ -123,7 +119,7 @@ def _resume(args: argparse.Namespace) -> tuple[Any, DataFile]:
             f"{args.resume} has --model {family} and --task {task}, which can't change. Leave out "
             "those flags, or leave out --resume."
         )
-    file = inputs.with_target(inputs.data_for_model(args, model), trained_on(model).target)
+    file = inputs.with_target(inputs.data_for_model(args, model), schema_of(model).target_name)
     flags.require_same_encoder(flags.given_encoder(args, file), model.encoder_, args.resume)
     return model, file
 

@@ -33,14 +33,6 @@ class Case(NamedTuple):
     d_score: Array  # (B,)
 
 
-class Failure(NamedTuple):
-    """A failing case, its error message, and the hints that its traits suggest."""
-
-    case: Case
-    message: str
-    causes: list[str]
-
-
 def draw(assignment: Assignment, rng: np.random.Generator, spec: Spec, tidy: bool = False) -> Case:
     """Draw a random case. `tidy` rounds to one decimal, so that it can be worked on paper."""
 
@@ -76,8 +68,11 @@ def smallest_failure(
     error_in: Callable[[Case], str | None],
     fewest_entries: int = 2,
     **fixed: int,
-) -> Failure | None:
-    """Try random cases. If one fails, shrink it to the smallest and simplest that still fails."""
+) -> tuple[Case, str, list[str]] | None:
+    """Try random cases. If one fails, shrink it to the smallest and simplest that still fails.
+
+    Return that case, its error message, and the hints that its traits suggest.
+    """
     least = {"B": 1, "n": fewest_entries, "k": 1, "t": 1} | dict.fromkeys(TRAITS, 0) | fixed
 
     def first_failure(spec: Spec, tries: int, tidy: bool) -> tuple[Case, str] | None:
@@ -104,7 +99,7 @@ def smallest_failure(
                 spec, found = spec | {name: value}, smaller
                 break
     causes = [TRAITS[name] for name in TRAITS if spec[name]] + [ONE_ROW] * (spec["B"] > 1)
-    return Failure(*found, [f"Your code passes when {cause}" for cause in causes])
+    return *found, [f"Your code passes when {cause}" for cause in causes]
 
 
 def as_code(case: Case, function: str) -> str:

@@ -68,11 +68,8 @@ def _contents(texts: dict[str, str]) -> str:
 
 def _explorer() -> str:
     """Bundle the site's explorer into one file that works offline."""
-    style, script = (
-        (_ROOT / "docs" / "_static" / f"explorer.{kind}").read_text(encoding="utf-8")
-        for kind in ("css", "js")
-    )
-    return _EXPLORER.format(style, script)
+    paths = (_ROOT / "docs" / "_static" / f"explorer.{kind}" for kind in ("css", "js"))
+    return _EXPLORER.format(*(path.read_text(encoding="utf-8") for path in paths))
 
 
 def _relink(text: str, name: str, handed_out: Collection[str], suffix: str) -> str:

@@ -94,9 +94,10 @@ class Grader:
             return None
 
         if failure := cases.smallest_failure(self.assignment, self.rng, error_in, *least, **fixed):
-            advice = next((rest for message, *rest in diagnoses if message == failure.message), [])
-            hint = " ".join([failure.message, *failure.causes, *advice])  # the evidence comes first
-            raise Wrong(hint, cases.as_code(failure.case, function))
+            case, message, causes = failure
+            advice = next((rest for said, *rest in diagnoses if said == message), [])
+            hint = " ".join([message, *causes, *advice])  # the evidence comes first
+            raise Wrong(hint, cases.as_code(case, function))
 
     def call(self, name: str, *args: Any) -> Any:
         """Call a function on copies of its arguments, and require that it does not change them."""

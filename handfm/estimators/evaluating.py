@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,30 +11,16 @@ from handfm import metrics
 from handfm.data.messages import warn
 from handfm.data.rows import Array
 from handfm.encoding.categories import Categorical
+from handfm.encoding.schema import Schema
 from handfm.estimators.supervised import Estimator
 
 EXACT_ROWS = 2**20  # AUC must rank all rows. Past this many, nearly equal scores are pooled.
 _STEPS, _LIMIT = 2**12, 32  # the pools: this many to a unit of log-odds, out to ± this limit
 
 
-class TrainedOn(NamedTuple):
-    """What a file must be like, for a model to read it."""
-
-    formats: list[str]
-    dtype: str
-    target: str | None  # the column, if a table was read by the command line
-    source: dict[str, Any]  # how the file was read
-
-
-def trained_on(model: Estimator) -> TrainedOn:
-    schema = model._fitted.schema
-    if schema.encoder is not None:
-        formats = ["table"]
-    elif schema.field_aware:
-        formats = ["libffm" if schema.column_fields is None else "libsvm"]
-    else:
-        formats = ["libsvm", "libffm"]
-    return TrainedOn(formats, schema.dtype, schema.target_name, schema.source)
+def schema_of(model: Estimator) -> Schema:
+    """What the model's input must be like, and how its training file was read."""
+    return model._fitted.schema
 
 
 def remember(model: Estimator, target: str | None, source: dict[str, Any]) -> None:

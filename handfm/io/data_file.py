@@ -18,7 +18,7 @@ from handfm.encoding.frames import CellError, match, take
 from handfm.encoding.targets import is_missing_label
 from handfm.io.chunking import ALL_ROWS, Piece, regroup
 from handfm.io.delimited import LAYOUT, TextOptions
-from handfm.io.opening import FilePath, Source, as_path, is_pipe, parts_of, rereadable
+from handfm.io.opening import FilePath, Source, as_path, parts_of, rereadable
 from handfm.io.parquet import is_parquet
 from handfm.io.sparse_text import sniff_format, sparse_chunks, sparse_pieces
 from handfm.io.tables import joined_table, table_pieces
@@ -58,7 +58,7 @@ def read_chunks(
         The names of a table that has no header. "_" leaves a column out, and "..." means the
         names in the file's own header. With `header_line`, they replace that line.
     format : "table", "libsvm" or "libffm", optional
-        By default it is detected from the content, which is not possible for a pipe.
+        By default it is detected from the content. For that, a pipe is first copied to a file.
     separator, decimal, header_line : optional
         A table's separator, its decimal mark, and the line of its column names, from 1.
         They are needed only if an error asks for them.
@@ -78,11 +78,9 @@ def read_chunks(
     if operator.index(chunk_rows) < 1:
         raise ValueError(f"chunk_rows must be at least 1, got {chunk_rows}.")
     path = as_path(path, encoding)
+    path = rereadable(path) if format in (None, "table") else path  # sparse text needs one pass
     format = format or find_format(path, encoding, columns)
-    path = rereadable(path) if format == "table" else path  # sparse text needs only one pass
-    text: dict[str, Any] = dict(
-        zip(LAYOUT, (separator, decimal, header_line, columns), strict=True)
-    )
+    text: Any = dict(zip(LAYOUT, (separator, decimal, header_line, columns), strict=True))
     text |= {"encoding": encoding, "keeps_empty_rows": target is None}
     file = DataFile(path, format, target, dtype, per_field, skip_unlabelled, **text)
     return ((chunk.X, chunk.y) for chunk in file.chunks(chunk_rows))
@@ -92,8 +90,6 @@ def find_format(path: FilePath, encoding: str, columns: object = None) -> str:
     """Detect which of FORMATS a file has. Only a table can be given `columns`."""
     if columns is not None or is_parquet(first := parts_of(path)[0]):
         return "table"
-    if is_pipe(path):
-        raise ValueError(f"{path} can be read only once, so give its format with format=.")
     return sniff_format(first, encoding)
 
 

@@ -120,9 +120,7 @@ def _require_names(sample: list[Record], path: FilePath) -> None:
     evidence = _classify_first_record(sample)
     only_numbers = all(possible_marks(cell.strip()) for cell in cells if cell.strip())
     if only_numbers or (not evidence["name"] and evidence["data"] > evidence["likely name"]):
-        start = ", ".join(repr(cell.strip()[:20]) for cell in cells[:4]) + ", ..." * (
-            len(cells) > 4
-        )
+        start = ", ".join(repr(cell.strip()[:20]) for cell in cells[:4])
         example = f"y,x1..x{len(cells) - 1}" if len(cells) > 3 else "a,b,c"[: 2 * len(cells) - 1]
         raise ValueError(
             f"{path}, line {line}: expected column names, but this looks like data: {start}. If "

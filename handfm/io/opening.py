@@ -144,23 +144,17 @@ def open_text(path: FilePath, encoding: str) -> Iterator[TextIO]:
 
 def undecodable_line(path: FilePath, encoding: str) -> int | None:
     """Return the number of the first line that is not text in this encoding, if there is one."""
-    with open_bytes(path) as file:
-        text, line = io.TextIOWrapper(file, encoding, "replace"), 1
-        with suppress(UnicodeError):  # UTF-16 without a byte-order mark fails even so
-            while not (bad := re.search("[\0\ufffd]", block := text.read(2**16))):
-                if not block:
-                    return None
-                line += block.count("\n")
-            line += block.count("\n", 0, bad.start())
-    return line
+    with open_bytes(path) as file, suppress(UnicodeError):
+        text = io.TextIOWrapper(file, encoding, "replace")
+        lines = enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1)
+        return next((n for n, line in lines if "\0" in line or "\ufffd" in line), None)
+    return 1  # UTF-16 without a byte-order mark fails at once
 
 
 def file_to_replace(path: str) -> str | None:
     """Return the file that writing to `path` would replace or create, or None for a stream."""
     # /dev/stdout names an open stream even when the shell has pointed it at a regular file.
-    if is_pipe(path) or os.path.abspath(path).startswith(
-        ("/dev/stdout", "/dev/stderr", "/dev/fd/")
-    ):
+    if is_pipe(path) or re.match("/dev/(stdout|stderr|fd/)", os.path.abspath(path)):
         return None
     if os.path.isdir(path) or not os.path.basename(path):
         raise IsADirectoryError(f"Can't write {path!r}: that names a folder. Give a file's name.")

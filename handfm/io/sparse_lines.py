@@ -18,6 +18,7 @@ from handfm.data.rows import MAX_INDEX, Array
 from handfm.io.opening import FilePath
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+FLOAT64 = np.dtype(np.float64)
 NO_LABEL = {"?", "NA", "NaN", "nan"}
 _NOTE = re.compile(r"(?<!\S)%|(?<=[\d.])%\w")  # the % of 2:50% starts no note, and is a mistake
 _QUERY = re.compile(r"qid:[0-9]+")
@@ -57,7 +58,7 @@ def parse_lines(
 ) -> Block:
     """Parse whole lines, the first of which is number `first_line` of the file."""
     indptr = [0]
-    labels: list[float] = []
+    labels: list[str] = []
     fields: list[int] = []
     indices: list[int] = []
     values: list[str] = []
@@ -66,10 +67,6 @@ def parse_lines(
         if not (tokens := tokens_of(line)):
             continue
         try:
-            if re.search(r",[0-9]+:", tokens[0]):
-                raise ValueError(
-                    f"{_quoted(tokens[0])} has commas between its entries. Put spaces there."
-                )
             if (":" not in tokens[0]) != has_labels:
                 raise ValueError(
                     f"this row has {'no' if has_labels else 'a'} label, unlike the first: it "
@@ -77,7 +74,8 @@ def parse_lines(
                     "or none."
                 )
             if has_labels:
-                labels.append(_label(tokens.pop(0)))
+                label = tokens.pop(0)
+                labels.append("nan" if label in NO_LABEL else _checked_number(label, "label"))
             for token in tokens:
                 parts = token.split(":")
                 if parts[0] == "qid" and _QUERY.fullmatch(token):
@@ -89,16 +87,14 @@ def parse_lines(
                 indices.append(_checked_index(parts[-2], "feature"))
                 values.append(_checked_number(parts[-1], "value", dtype))
         except ValueError as error:
-            hint = f" It holds NUL bytes: is it UTF-16 ({option('encoding')}), or not text?"
-            hint *= "\0" in line
-            raise ValueError(f"{path}, line {number}: {error}{hint}") from None
+            raise ValueError(f"{path}, line {number}: {_fault_of_line(line) or error}") from None
         indptr.append(len(indices))
     return Block(
         np.array(indptr, np.int64),
         np.array(indices, np.int32),
         parse_floats(values, dtype),
         np.array(fields, np.int32) if has_fields else None,
-        np.array(labels, np.float64) if has_labels else None,
+        parse_floats(labels, FLOAT64) if has_labels else None,
         len(lines),
         False,
     )
@@ -121,13 +117,16 @@ def parse_floats(tokens: list[str], dtype: np.dtype[Any]) -> Array:
     return narrow
 
 
-def _label(token: str) -> float:
-    if token in NO_LABEL:
-        return math.nan
-    return float(_checked_number(token, "label", np.dtype(float)))
+def _fault_of_line(line: str) -> str:
+    """Name a fault of the whole line, which says more than the error in one of its tokens."""
+    if "\0" in line:
+        return f"this holds NUL bytes. If it is UTF-16 text, give {option('encoding', 'utf-16')}."
+    if re.search(r",[0-9]+:", " ".join(tokens_of(line))):
+        return "this row has commas between its entries. Put spaces there."
+    return ""
 
 
-def _checked_number(token: str, what: str, dtype: np.dtype[Any]) -> str:
+def _checked_number(token: str, what: str, dtype: np.dtype[Any] = FLOAT64) -> str:
     if NUMBER.fullmatch(token):
         if abs(float(token)) < 3e38 or math.isfinite(parse_floats([token], dtype)[0]):
             return token
@@ -136,30 +135,23 @@ def _checked_number(token: str, what: str, dtype: np.dtype[Any]) -> str:
         advice = f"Fill it in, or leave the {'row' if what == 'label' else 'entry'} out."
     elif what == "value":
         advice = "Write decimals with a point, as in 0.5, and put spaces between entries."
-    elif re.fullmatch(r"[+-]?[0-9]+(,[0-9]+)+", token):
-        advice = (
-            "A row takes one label: for several, train a model for each. Write decimals with a "
-            "point, as in 2.5. If this is a CSV table, `handfm convert` turns it into this format."
-        )
     else:
         advice = (
-            "A row starts with one number, such as 1, -1 or 0.5: write two classes as 0 and 1. "
-            "There is no header. If this is a CSV table, give it to `handfm convert`."
+            "A row takes one label, such as 1, -1 or 0.5, with a decimal point. Write two classes "
+            "as 0 and 1, and for several labels, train a model for each. There is no header. If "
+            "this is a CSV table, give it to `handfm convert`."
         )
     raise ValueError(f"the {what} {_quoted(token)} is not a finite number. {advice}")
 
 
 def _checked_index(token: str, what: str) -> int:
-    if token.isascii() and token.isdigit():
-        digits = token.lstrip("0") or "0"
-        if len(digits) <= 10 and (index := int(digits)) <= MAX_INDEX:
-            return index
-        problem = f"is above the limit of {MAX_INDEX:,}. Hash or renumber the {what}s."
-    elif token.startswith("-") and token[1:].isdigit():
-        problem = f"is negative. Number the {what}s from 0."
-    else:
-        problem = f"is not a whole number. Number the {what}s 0, 1, 2 and so on."
-    raise ValueError(f"the {what} index {_quoted(token)} {problem}")
+    digits = token.lstrip("0") or token[:1]
+    if digits.isascii() and digits.isdigit() and len(digits) <= 10 and int(digits) <= MAX_INDEX:
+        return int(digits)
+    raise ValueError(
+        f"the {what} index {_quoted(token)} is not a whole number from 0 to {MAX_INDEX:,}. "
+        f"Renumber or hash the {what}s."
+    )
 
 
 def _describe_malformed_entry(token: str, has_fields: bool) -> str:
@@ -168,8 +160,6 @@ def _describe_malformed_entry(token: str, has_fields: bool) -> str:
         other = "libsvm" if has_fields else "libffm"
         reader = either(f"use read_{other}", f"give --format {other}")
         advice = f"This looks like {other}: if the whole file does, {reader}."
-    elif re.search(r",[0-9]+:", token):
-        advice = "It has commas between its entries. Put spaces there."
     else:
         advice = "Put spaces only between entries, and check that the line is complete."
     return f"expected {expected}, got {_quoted(token)}. {advice}"

@@ -14,16 +14,9 @@ from numpy.typing import DTypeLike
 from handfm.data.messages import option
 from handfm.data.rows import Array, Rows, canonical
 from handfm.encoding.numbering import Numbering, indices_restart, marked
+from handfm.io import opening
 from handfm.io.chunking import ALL_ROWS, Piece, regroup
-from handfm.io.opening import (
-    MAX_LINE,
-    FilePath,
-    Source,
-    as_path,
-    line_too_long,
-    open_text,
-    parts_of,
-)
+from handfm.io.opening import MAX_LINE, FilePath, Source
 from handfm.io.sparse_lines import NO_LABEL, NUMBER, Block, parse_lines, tokens_of
 
 Labelled = tuple[Rows, Array | None]
@@ -79,7 +72,7 @@ def read_libffm(
 def _read(
     source: Source, has_fields: bool, dtype: DTypeLike, encoding: str, per_field: bool | None
 ) -> Labelled:
-    pieces = sparse_pieces(path := as_path(source, encoding), has_fields, dtype, encoding)
+    pieces = sparse_pieces(path := opening.as_path(source, encoding), has_fields, dtype, encoding)
     for rows in sparse_chunks(pieces, ALL_ROWS, per_field):
         return rows
     raise ValueError(f"{path} has no rows: it is empty, or holds only comments.")
@@ -87,7 +80,7 @@ def _read(
 
 def sniff_format(path: FilePath, encoding: str = "utf-8") -> str:
     """Detect from its first lines whether a file is "libsvm", "libffm" or a "table"."""
-    with open_text(path, encoding) as file:
+    with opening.open_text(path, encoding) as file:
         lines = file.read(_SNIFFED).split("\n")
     first = list(islice(filter(tokens_of, lines), 3))
     if first and all(_VOWPAL_WABBIT.fullmatch(line.strip()) for line in first):
@@ -137,7 +130,7 @@ def sparse_pieces(
     """Read libffm text if `has_fields`, or else libsvm text. A piece may overwrite the last."""
     if dtype not in ("float32", "float64", np.float32, np.float64):
         raise ValueError(f'dtype must be "float32" or "float64", got {dtype!r}.')
-    for part in parts_of(path):
+    for part in opening.parts_of(path):
         yield from _parse(part, has_fields, np.dtype(dtype), encoding)
 
 
@@ -145,12 +138,12 @@ def _parse(
     path: FilePath, has_fields: bool, dtype: np.dtype[Any], encoding: str
 ) -> Iterator[Piece]:
     line, has_labels, scanner = 1, None, None
-    with open_text(path, encoding) as file:
+    with opening.open_text(path, encoding) as file:
         while text := file.read(BLOCK):
             last_start = text.rfind("\n") + 1
             text += file.readline(MAX_LINE + 1)
             if len(text) - last_start - text.endswith("\n") > MAX_LINE:
-                raise line_too_long(path, line + text.count("\n", 0, last_start))
+                raise opening.line_too_long(path, line + text.count("\n", 0, last_start))
             if line == 1 and len(text) >= BLOCK:
                 with suppress(ImportError):  # without Numba, the result is the same but slower
                     from handfm.io.scanner import Scanner

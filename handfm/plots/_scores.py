@@ -11,19 +11,8 @@ from handfm.data.configurable import checked_count
 from handfm.data.rows import Array
 from handfm.estimators.columns import Levels, Table
 from handfm.estimators.explaining import Explanation, largest_terms
-from handfm.plots._drawing import (
-    GREY,
-    LINE_LENGTH,
-    NEGATIVE,
-    POSITIVE,
-    as_text,
-    bar_chart,
-    new_axes,
-    rotated,
-    text_height,
-    text_width,
-    wrapped,
-)
+from handfm.plots import _drawing as draw
+from handfm.plots._drawing import GREY, NEGATIVE, POSITIVE, as_text, rotated, text_width, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,8 +26,8 @@ def field_pairs(explanation: Explanation, n: int = 20, *, ax: Axes | None = None
     strength, names = _checked(explanation).field_strength(), explanation.field_names
     shown = np.sort(np.argsort(-strength.sum(axis=0), kind="stable")[: checked_count(n, 1)])
     strength, labels = strength[np.ix_(shown, shown)], [wrapped(names[f]) for f in shown]
-    side = 2.5 + len(shown) * text_height(labels) + 0.08 * text_width(labels)
-    ax = new_axes(ax, side + 1, side)
+    side = 2.5 + len(shown) * draw.text_height(labels) + 0.08 * text_width(labels)
+    ax = draw.new_axes(ax, side + 1, side)
     image = ax.imshow(strength, cmap="Blues", vmin=0, vmax=strength.max() or 1)
     ax.set_yticks(range(len(shown)), labels, **as_text(labels))
     ax.set_xticks(range(len(shown)), labels, **as_text(labels), **rotated(labels))
@@ -69,12 +58,11 @@ def row_contributions(
     """
     terms = largest_terms(_checked(explanation), row, n, by_column)
     names, values, attention = zip(*terms, strict=True)
-    labels = [
-        (" × " if sum(map(len, ends)) <= 1.3 * LINE_LENGTH else " ×\n").join(map(wrapped, ends))
-        for ends in names
-    ]
+    longest = 1.3 * draw.LINE_LENGTH  # of two names that share a line
+    joints = [" × " if sum(map(len, ends)) <= longest else " ×\n" for ends in names]
+    labels = [joint.join(map(wrapped, ends)) for joint, ends in zip(joints, names, strict=True)]
 
-    ax, bars = bar_chart(ax, labels, values)
+    ax, bars = draw.bar_chart(ax, labels, values)
     ax.bar_label(bars, [f"{value:+.3g}" for value in values], padding=3, size=8)
     ax.axvline(0, color=GREY, linewidth=0.8)
     low, high = min(0, *values), max(0, *values)
@@ -92,7 +80,7 @@ def column_importance(explanation: Explanation, n: int = 20, *, ax: Axes | None 
     """A bar chart of the top `n` columns of `explanation.column_importance()`."""
     n, table = checked_count(n, 1), _checked(explanation).column_importance()
     names, values = table["column"], table["importance"][:n]
-    ax, bars = bar_chart(ax, list(map(wrapped, names[:n])), values, color=NEGATIVE)
+    ax, bars = draw.bar_chart(ax, list(map(wrapped, names[:n])), values, color=NEGATIVE)
     ax.bar_label(bars, [f"{value:.3g}" for value in values], padding=3, size=8)
     ax.set_xlim(0, 1.15 * values[0] or 1)
     ax.set_xlabel("standard deviation of the column's totals")
@@ -132,7 +120,7 @@ def _curve(ax: Axes | None, levels: Levels, table: Table) -> Axes:
     effect, std = table["effect"][:end], table["std"][:end]
     is_amount = levels.values.dtype.kind == "f"
     x = levels.values[:end] if is_amount else np.arange(end)
-    ax = new_axes(ax, 7, 4)
+    ax = draw.new_axes(ax, 7, 4)
     ax.plot(x, effect, color=NEGATIVE, marker="." if end <= 60 else "", linewidth=1.2)
     ax.fill_between(x, effect - std, effect + std, color=NEGATIVE, alpha=0.2, linewidth=0)
     for place, dashes in zip(range(end, len(labels)), ("--", ":"), strict=False):
@@ -151,7 +139,7 @@ def _bars(ax: Axes | None, levels: Levels, table: Table, n: int) -> Axes:
     shown = _shown(levels, n)
     shown = shown[np.argsort(-table["effect"][shown], kind="stable")]
     error_bars = {"xerr": table["std"][shown], "error_kw": {"ecolor": "black", "elinewidth": 0.7}}
-    ax, _ = bar_chart(ax, _labels(levels.values[shown]), table["effect"][shown], **error_bars)
+    ax, _ = draw.bar_chart(ax, _labels(levels.values[shown]), table["effect"][shown], **error_bars)
     ax.axvline(0, color=GREY, linewidth=0.8)
     right = ax.secondary_yaxis("right")
     right.set_ticks(range(len(shown)), [f"{count:,}" for count in table["rows"][shown]])
@@ -164,21 +152,19 @@ def _bars(ax: Axes | None, levels: Levels, table: Table, n: int) -> Axes:
 def _heat_map(
     ax: Axes | None, levels: list[Levels], places: list[Array], effect: Array, n: int
 ) -> Axes:
-    from scipy.sparse import csr_matrix
-
     across, up = shown = [_shown(own, n) for own in levels]
-    shape = len(levels[1].values), len(levels[0].values)
-    lines = csr_matrix((np.arange(len(effect)) + 1, (places[1], places[0])), shape)
-    grid = np.append(np.nan, effect)[lines[up][:, across].toarray()]  # NaN where no row has both
+    grid = np.full((len(up), len(across)), np.nan)  # NaN stays where no row has both values
+    kept = np.isin(places[0], across) & np.isin(places[1], up)
+    grid[up.searchsorted(places[1][kept]), across.searchsorted(places[0][kept])] = effect[kept]
 
     labels = [_labels(own.values[some]) for own, some in zip(levels, shown, strict=True)]
     ticks = [_MAX_TICKS if own.n_ordered else len(own.values) for own in levels]
     sides = [
-        min(len(names), most) * 0.75 * text_height(names)
+        min(len(names), most) * 0.75 * draw.text_height(names)
         for names, most in zip(labels, ticks, strict=True)
     ]
     width = max(sides[0], 4) + 2 + 0.09 * text_width(labels[1])
-    ax = new_axes(ax, width, max(sides[1], 2.5) + 1 + 0.09 * text_width(labels[0]))
+    ax = draw.new_axes(ax, width, max(sides[1], 2.5) + 1 + 0.09 * text_width(labels[0]))
     limit = np.abs(np.nan_to_num(grid)).max() or 1
     image = ax.imshow(
         grid, "RdBu_r", vmin=-limit, vmax=limit, origin="lower", aspect="auto", interpolation="none"

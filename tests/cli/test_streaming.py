@@ -162,7 +162,13 @@ def test_read_chunks_refuses_what_it_cannot_do(sh):
     ):
         with pytest.raises(ValueError, match=expected):
             handfm.read_chunks("all.ffm", **options)
-    if hasattr(os, "mkfifo"):
-        os.mkfifo("pipe")
-        with pytest.raises(ValueError, match="only once"):
-            handfm.read_chunks("pipe")
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs a path for a pipe")
+def test_read_chunks_detects_the_format_of_a_pipe():
+    reader, writer = os.pipe()
+    os.write(writer, b"1 0:2:3\n")
+    os.close(writer)
+    ((X, y),) = handfm.read_chunks(f"/dev/fd/{reader}")
+    os.close(reader)
+    assert X.fields.tolist() == [0] and X.toarray().tolist() == [[0, 0, 3]] and y.tolist() == [1]
