@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from handfm.io.sparse_lines import Block, parse_floats
+from handfm.data.rows import Rows
+from handfm.io.sparse_lines import Block, parse_floats, width
 from handfm.kernels.scanner import scan
 
 
@@ -45,13 +46,13 @@ class Scanner:
                 return None
             array[slots[chosen]] = numbers
             is_canonical = is_canonical and bool(numbers.all())
-        n_entries = self.indptr[n_rows]
-        return Block(
-            self.indptr[: n_rows + 1],
-            self.indices[:n_entries],
-            self.values[:n_entries],
-            self.fields[:n_entries] if self.has_fields else None,
-            self.labels[:n_rows] if has_labels else None,
-            n_lines,
-            is_canonical,
-        )
+        end = self.indptr[n_rows]
+        indices, fields = self.indices[:end], self.fields[:end] if self.has_fields else None
+        arrays = self.indptr[: n_rows + 1], indices, self.values[:end], fields
+        labels = self.labels[:n_rows] if has_labels else None
+        if is_canonical:  # sorted, with no repeat or zero
+            return Rows._trusted(*arrays, width(indices), width(fields)), labels, n_lines
+        try:
+            return Rows(*arrays), labels, n_lines
+        except ValueError:  # a sum of repeats has overflowed
+            return None

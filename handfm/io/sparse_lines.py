@@ -9,12 +9,12 @@ A label that is not known is written ?. A note, such as %ID_87, may end a line.
 import math
 import re
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from handfm.data.messages import either, option
-from handfm.data.rows import MAX_INDEX, Array
+from handfm.data.rows import MAX_INDEX, Array, Rows
 from handfm.io.opening import FilePath
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
@@ -22,18 +22,7 @@ FLOAT64 = np.dtype(np.float64)
 NO_LABEL = {"?", "NA", "NaN", "nan"}
 _NOTE = re.compile(r"(?<!\S)%|(?<=[\d.])%\w")  # the % of 2:50% starts no note, and is a mistake
 _QUERY = re.compile(r"qid:[0-9]+")
-
-
-class Block(NamedTuple):
-    """The rows of some lines, in the arrays of `Rows`."""
-
-    indptr: Array
-    indices: Array
-    values: Array
-    fields: Array | None
-    labels: Array | None
-    n_lines: int
-    is_canonical: bool  # known to be sorted, with no repeat or zero
+Block = tuple[Rows, Array | None, int]  # the rows of some lines, their labels, and how many lines
 
 
 def tokens_of(line: str) -> list[str]:
@@ -89,15 +78,20 @@ def parse_lines(
         except ValueError as error:
             raise ValueError(f"{path}, line {number}: {_fault_of_line(line) or error}") from None
         indptr.append(len(indices))
-    return Block(
-        np.array(indptr, np.int64),
-        np.array(indices, np.int32),
-        parse_floats(values, dtype),
-        np.array(fields, np.int32) if has_fields else None,
-        parse_floats(labels, FLOAT64) if has_labels else None,
-        len(lines),
-        False,
-    )
+    try:
+        rows = Rows(indptr, indices, parse_floats(values, dtype), fields if has_fields else None)
+    except ValueError:  # every value is finite, so a sum of repeats has overflowed
+        for number, line in enumerate(lines if len(lines) > 1 else [], first_line):
+            parse_lines(line, has_fields, has_labels, dtype, path, number)  # to find the line
+        raise ValueError(
+            f"{path}, line {first_line}: the repeats of a feature add up to more than {dtype} can "
+            "hold. Scale them down."
+        ) from None
+    return rows, parse_floats(labels, FLOAT64) if has_labels else None, len(lines)
+
+
+def width(indices: Array | None) -> int:
+    return 0 if indices is None else int(indices.max(initial=-1)) + 1
 
 
 def parse_floats(tokens: list[str], dtype: np.dtype[Any]) -> Array:

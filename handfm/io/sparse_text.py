@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from handfm.data.messages import option
-from handfm.data.rows import Array, Rows, canonical
+from handfm.data.rows import Array, Rows
 from handfm.encoding.numbering import Numbering, indices_restart, marked
 from handfm.io import opening
 from handfm.io.chunking import ALL_ROWS, Piece, regroup
 from handfm.io.opening import MAX_LINE, FilePath, Source
-from handfm.io.sparse_lines import NO_LABEL, NUMBER, Block, parse_lines, tokens_of
+from handfm.io.sparse_lines import NO_LABEL, NUMBER, parse_lines, tokens_of, width
 
 Labelled = tuple[Rows, Array | None]
 BLOCK = 2**20  # characters parsed at a time; a shorter file is not worth Numba's import
@@ -117,7 +117,7 @@ def sparse_chunks(
             restarts = indices_restart(first[0].X)
         X, y = _concatenate(parts, chunk_rows == ALL_ROWS)
         if chunk_rows != ALL_ROWS:  # the width of a chunk must not depend on the rows around it
-            X = X._replace(n_features=_width(X.indices), n_fields=_width(X.fields))
+            X = X._replace(n_features=width(X.indices), n_fields=width(X.fields))
         if per_field:
             X = numbering.renumbered(X)
             numbering = X.feature_names
@@ -154,39 +154,16 @@ def _parse(
                 has_labels = next((":" not in tokens[0] for tokens in lines if tokens), None)
             text = text.removeprefix("\ufeff")
             block = scanner.scan(text, bool(has_labels)) if scanner else None
-            block = block or parse_lines(text, has_fields, bool(has_labels), dtype, path, line)
-            if len(block.indptr) > 1:
-                rows = _as_rows(block, path, _row_lines(text, line))
-                yield Piece(rows, block.labels, len(rows), path, _row_lines(text, line))
-            line += block.n_lines
+            X, y, n_lines = block or parse_lines(
+                text, has_fields, bool(has_labels), dtype, path, line
+            )
+            if len(X):
+                yield Piece(X, y, len(X), path, _row_lines(text, line))
+            line += n_lines
 
 
 def _row_lines(text: str, first_line: int) -> Iterator[int]:
     yield from (n for n, line in enumerate(text.split("\n"), first_line) if tokens_of(line))
-
-
-def _as_rows(block: Block, path: FilePath, lines: Iterator[int]) -> Rows:
-    arrays = block.indptr, block.indices, block.values, block.fields
-    rows = Rows._trusted(*arrays, _width(block.indices), _width(block.fields))
-    if block.is_canonical:
-        return rows
-    with suppress(ValueError):
-        return Rows._trusted(*canonical(*arrays), rows.n_features, rows.n_fields)
-    # Every value was finite, so it was a sum of repeats that overflowed. Find the line.
-    for i, line in enumerate(lines):  # noqa: B007
-        row = rows[i : i + 1]
-        try:
-            canonical(row.indptr, row.indices, row.values, row.fields)
-        except ValueError:
-            break
-    raise ValueError(
-        f"{path}, line {line}: the repeats of a feature add up to more than "
-        f"{block.values.dtype} can hold. Scale them down."
-    )
-
-
-def _width(indices: Array | None) -> int:
-    return 0 if indices is None else int(indices.max(initial=-1)) + 1
 
 
 def _concatenate(parts: Iterator[tuple[Piece, slice]], is_whole: bool) -> Labelled:
