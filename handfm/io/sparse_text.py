@@ -12,19 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from handfm.data.messages import option
-from handfm.data.rows import Array, Rows, canonical
+from handfm.data.rows import Array, Rows
 from handfm.encoding.numbering import Numbering, indices_restart, marked
+from handfm.io import opening
 from handfm.io.chunking import ALL_ROWS, Piece, regroup
-from handfm.io.opening import (
-    MAX_LINE,
-    FilePath,
-    Source,
-    as_path,
-    line_too_long,
-    open_text,
-    parts_of,
-)
-from handfm.io.sparse_lines import NO_LABEL, NUMBER, Block, parse_lines, tokens_of
+from handfm.io.opening import MAX_LINE, FilePath, Source
+from handfm.io.sparse_lines import NO_LABEL, NUMBER, parse_lines, tokens_of, width
 
 Labelled = tuple[Rows, Array | None]
 BLOCK = 2**20  # characters parsed at a time; a shorter file is not worth Numba's import
@@ -79,7 +72,7 @@ def read_libffm(
 def _read(
     source: Source, has_fields: bool, dtype: DTypeLike, encoding: str, per_field: bool | None
 ) -> Labelled:
-    pieces = sparse_pieces(path := as_path(source, encoding), has_fields, dtype, encoding)
+    pieces = sparse_pieces(path := opening.as_path(source, encoding), has_fields, dtype, encoding)
     for rows in sparse_chunks(pieces, ALL_ROWS, per_field):
         return rows
     raise ValueError(f"{path} has no rows: it is empty, or holds only comments.")
@@ -87,7 +80,7 @@ def _read(
 
 def sniff_format(path: FilePath, encoding: str = "utf-8") -> str:
     """Detect from its first lines whether a file is "libsvm", "libffm" or a "table"."""
-    with open_text(path, encoding) as file:
+    with opening.open_text(path, encoding) as file:
         lines = file.read(_SNIFFED).split("\n")
     first = list(islice(filter(tokens_of, lines), 3))
     if first and all(_VOWPAL_WABBIT.fullmatch(line.strip()) for line in first):
@@ -124,7 +117,7 @@ def sparse_chunks(
             restarts = indices_restart(first[0].X)
         X, y = _concatenate(parts, chunk_rows == ALL_ROWS)
         if chunk_rows != ALL_ROWS:  # the width of a chunk must not depend on the rows around it
-            X = X._replace(n_features=_width(X.indices), n_fields=_width(X.fields))
+            X = X._replace(n_features=width(X.indices), n_fields=width(X.fields))
         if per_field:
             X = numbering.renumbered(X)
             numbering = X.feature_names
@@ -137,7 +130,7 @@ def sparse_pieces(
     """Read libffm text if `has_fields`, or else libsvm text. A piece may overwrite the last."""
     if dtype not in ("float32", "float64", np.float32, np.float64):
         raise ValueError(f'dtype must be "float32" or "float64", got {dtype!r}.')
-    for part in parts_of(path):
+    for part in opening.parts_of(path):
         yield from _parse(part, has_fields, np.dtype(dtype), encoding)
 
 
@@ -145,12 +138,12 @@ def _parse(
     path: FilePath, has_fields: bool, dtype: np.dtype[Any], encoding: str
 ) -> Iterator[Piece]:
     line, has_labels, scanner = 1, None, None
-    with open_text(path, encoding) as file:
+    with opening.open_text(path, encoding) as file:
         while text := file.read(BLOCK):
             last_start = text.rfind("\n") + 1
             text += file.readline(MAX_LINE + 1)
             if len(text) - last_start - text.endswith("\n") > MAX_LINE:
-                raise line_too_long(path, line + text.count("\n", 0, last_start))
+                raise opening.line_too_long(path, line + text.count("\n", 0, last_start))
             if line == 1 and len(text) >= BLOCK:
                 with suppress(ImportError):  # without Numba, the result is the same but slower
                     from handfm.io.scanner import Scanner
@@ -161,39 +154,16 @@ def _parse(
                 has_labels = next((":" not in tokens[0] for tokens in lines if tokens), None)
             text = text.removeprefix("\ufeff")
             block = scanner.scan(text, bool(has_labels)) if scanner else None
-            block = block or parse_lines(text, has_fields, bool(has_labels), dtype, path, line)
-            if len(block.indptr) > 1:
-                rows = _as_rows(block, path, _row_lines(text, line))
-                yield Piece(rows, block.labels, len(rows), path, _row_lines(text, line))
-            line += block.n_lines
+            X, y, n_lines = block or parse_lines(
+                text, has_fields, bool(has_labels), dtype, path, line
+            )
+            if len(X):
+                yield Piece(X, y, len(X), path, _row_lines(text, line))
+            line += n_lines
 
 
 def _row_lines(text: str, first_line: int) -> Iterator[int]:
     yield from (n for n, line in enumerate(text.split("\n"), first_line) if tokens_of(line))
-
-
-def _as_rows(block: Block, path: FilePath, lines: Iterator[int]) -> Rows:
-    arrays = block.indptr, block.indices, block.values, block.fields
-    rows = Rows._trusted(*arrays, _width(block.indices), _width(block.fields))
-    if block.is_canonical:
-        return rows
-    with suppress(ValueError):
-        return Rows._trusted(*canonical(*arrays), rows.n_features, rows.n_fields)
-    # Every value was finite, so it was a sum of repeats that overflowed. Find the line.
-    for i, line in enumerate(lines):  # noqa: B007
-        row = rows[i : i + 1]
-        try:
-            canonical(row.indptr, row.indices, row.values, row.fields)
-        except ValueError:
-            break
-    raise ValueError(
-        f"{path}, line {line}: the repeats of a feature add up to more than "
-        f"{block.values.dtype} can hold. Scale them down."
-    )
-
-
-def _width(indices: Array | None) -> int:
-    return 0 if indices is None else int(indices.max(initial=-1)) + 1
 
 
 def _concatenate(parts: Iterator[tuple[Piece, slice]], is_whole: bool) -> Labelled:
