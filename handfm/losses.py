@@ -43,6 +43,10 @@ class Loss:
         """Divided by this, the loss is a negative log-likelihood, whatever the target's unit."""
         return 1.0
 
+    def unexplained(self, mean_excess: float, scales: Scales) -> float:
+        """The size of the derivative at this loss, relative to that at the best constant."""
+        return 1.0
+
     def floor(self, y: Array) -> Array | float:
         """The lowest loss that each row can have."""
         return 0.0
@@ -111,6 +115,9 @@ class Squared(Loss):
 
     def dispersion(self, scales: Scales) -> float:
         return scales.target**2
+
+    def unexplained(self, mean_excess: float, scales: Scales) -> float:
+        return min(self.standard_metric(mean_excess) / scales.target, 1.0)
 
     def standard_metric(self, mean_excess: float) -> float:
         return math.sqrt(2 * mean_excess)

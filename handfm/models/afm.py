@@ -65,6 +65,10 @@ class AFM(Model):
     def shared_penalties(self) -> dict[str, float]:
         return {"W": self.l2_attention}
 
+    def amplification(self, params: Arrays, scales: Scales, score_unit: float) -> float:
+        """p can grow from its initial size, and attention can give a pair twice its share."""
+        return 2 * max(float(np.abs(params["p"]).max()) / (scales.pairs * score_unit), 1)
+
     def dropout_masks(self, rng: Generator, n_rows: int) -> Array | None:
         if self.dropout == 0:
             return None

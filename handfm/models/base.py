@@ -92,6 +92,10 @@ class Model(ABC):
         """Return λ for those of the other blocks that have one."""
         return {}
 
+    def amplification(self, params: Arrays, scales: Scales, score_unit: float) -> float:
+        """Return about how much the other blocks can enlarge one interaction."""
+        return 1.0
+
     def dropout_masks(self, rng: Generator, n_rows: int) -> Array | None:
         """Return a mask for each of so many training steps, or None without dropout."""
         return None

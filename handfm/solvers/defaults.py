@@ -109,7 +109,8 @@ def rule(
     l2_V = factor_l2(counts, partners, noise, strength)
     l2_w = linear_l2(counts, model.entries_per_field(scales.entries, weights.n_fields), strength)
     if may_overfit:  # a few rare features are enough to tell a row from all others, and memorize it
-        l2_V *= 1 + RARE_ROWS * scales.entries / counts
+        l2_V *= (1 + RARE_ROWS * scales.entries / counts) * weights.unexplained
+        l2_V *= model.amplification(weights.params, scales, y_unit)
 
     def l2(value: Any, automatic: Any, unit: float) -> Any:
         penalty = automatic * scales.weight * magnitudes**2 if value == "auto" else value

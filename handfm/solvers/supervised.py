@@ -120,6 +120,7 @@ class SupervisedSolver(Solver):
 
     def training_metrics(self, mean_loss: float) -> Metrics:
         """Express the mean training loss in the loss's standard metric."""
+        self.weights.unexplained = self.loss.unexplained(mean_loss, self.weights.scales)
         return {f"train_{self.loss.metrics[0]}": self.loss.standard_metric(mean_loss)}
 
     @cached_property

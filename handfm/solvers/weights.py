@@ -21,11 +21,11 @@ from handfm.reference.batch import Arrays
 from handfm.solvers.base import BaseWeights
 
 STATE_ARRAYS = {"sgd": 0, "adagrad": 1, "adam": 2}  # how many each block of parameters has
-PAST_SQUARES = 2.5  # what a row is taken to have added to G: ten epochs with a gradient of a half
+PAST_SQUARES = 10  # what a row is taken to have added to G: ten epochs with a gradient of 1
 ACCUMULATOR = 1.0  # AdaGrad's G starts here, so a feature's first few rows move it gently
 FEATURE_STATISTICS = ("paired", "counts", "magnitudes")  # the attributes that describe features
 _PROGRESS = ["seed", "epochs", "validated_epochs", "scales", "digest", "sketch", "is_linear"]
-_PROGRESS += ["has_probit_scores", "offset", "gain"]
+_PROGRESS += ["unexplained", "has_probit_scores", "offset", "gain"]
 # Each use of random numbers has a stream of its own, so that one never disturbs another.
 INITIALIZATION, SHARED_INITIALIZATION, ORDER, DROPOUT, THREADS = 0, 1, 3, 4, 5  # the split has 2
 
@@ -57,6 +57,7 @@ class Weights(BaseWeights):
     scales: Scales = Scales()
     digest: str | None = ""  # of the rows that were counted last, or None if that is unknown
     sketch: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # of all counted rows
+    unexplained: float = 1.0  # the share of the target's spread that the last epoch left
     is_linear: bool = False  # whether the linear baseline won, so that no feature is ever paired
     has_probit_scores: bool = False  # a classifier's draws from format version 2 keep their scale
     offset: float = 0.0  # score = offset + gain × the formula's. Only a user's own model needs them

@@ -52,7 +52,7 @@ def _from_version_2(saved: Archive, header: Header) -> None:
     is_linear &= header.get("settings", {}).get("linear_only") is None
     header |= {"source": {}, "validated_epochs": header["best_epoch"] * is_validated}
     header |= {"is_linear": is_linear, "is_pooled": False, "centres": None, "sketch_size": 0}
-    header["has_probit_scores"] = "draws" in header
+    header |= {"has_probit_scores": "draws" in header, "unexplained": 1}
     header["passes"] = [{"stage": "training"} | record for record in header["history"]]
 
 

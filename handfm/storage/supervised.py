@@ -22,7 +22,7 @@ from handfm.training import FittedState
 
 _ROW = ("indptr", "indices", "values", "fields")
 _NUMBERS = {"steps": int, "validated_epochs": int, "is_linear": bool, "offset": float}
-_NUMBERS |= {"gain": float, "has_probit_scores": bool}
+_NUMBERS |= {"gain": float, "unexplained": float, "has_probit_scores": bool}
 
 
 def prefix(model: Model) -> str:
