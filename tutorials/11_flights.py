@@ -9,7 +9,6 @@
 # arrived more than 15 minutes behind time.
 
 # %%
-import warnings
 
 import numpy as np
 
@@ -98,10 +97,9 @@ assert len(tags) > 1 and np.isclose(tags.sum(), 1)
 
 # %% [markdown]
 # Two features stand for no value that the table names. An empty cell becomes its column's
-# `<missing>`, since an absence can be news too. A category or tag that training saw too seldom, or
-# never, becomes its column's `<other>`. So a model can score any row, but it knows no more of a new
-# airport than it learnt from the rare ones. Here is our flight again, with no carrier, and bound
-# for the moon.
+# `<missing>`, since an absence can be news too. A category or tag that training never saw
+# becomes its column's `<other>`. So a model can score any row, and it treats a new airport as an
+# average one. Here is our flight again, with no carrier, and bound for the moon.
 
 # %%
 odd = encoder.transform(one_flight | {"carrier": [None], "dest": ["Moon"]})
@@ -248,8 +246,7 @@ show_figure(fig, "hours", "The hours' vectors as points. Neighbouring hours lie 
 #
 # If the model leans on the date, what can it say of a day that has not come yet? Train all four
 # again on June and July alone, and ask both versions of each about the same August flights. To the
-# new ones, every August date is `date=<other>`, with nothing learnt about it. The library warns of
-# that, and here we silence it, since it is what we came to see.
+# new ones, every August date is `date=<other>`, which stands for an average day.
 
 # %%
 is_august = flights["date"] >= np.datetime64("2013-08")
@@ -258,9 +255,7 @@ seen, unseen = {}, {}
 print("AUC in August   having seen its days   as a forecast")
 for name, forecaster in four_models(list(flights)).items():
     fit(forecaster, train[~is_august[train]], valid[~is_august[valid]])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The column 'date'")
-        seen[name], unseen[name] = judge(models[name], august)[1], judge(forecaster, august)[1]
+    seen[name], unseen[name] = judge(models[name], august)[1], judge(forecaster, august)[1]
     print(f"{name:<13} {seen[name]:22.3f} {unseen[name]:15.3f}")
 
 assert all(unseen[name] < seen[name] - 0.05 for name in models)

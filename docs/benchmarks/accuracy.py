@@ -7,7 +7,9 @@ Every hyperparameter below was chosen on validation rows.
 """
 
 import argparse
+import tempfile
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import product
 from pathlib import Path
 from unittest import mock
@@ -201,6 +203,40 @@ def later(folder: Path) -> None:
     print_table(header, (line(*pair) for pair in product(("random", "last"), (True, False))))
 
 
+def daily(folder: Path) -> None:
+    """FFM on the flights before 1 September, updated on each of 14 days and scored on the next."""
+    table, late = datasets.load_flights()
+    X, day = pd.DataFrame(table), (table["date"] - np.datetime64("2013-09-01")).astype(int)
+
+    def reloaded(model):
+        with tempfile.TemporaryDirectory() as scratch:
+            model.save(path := Path(scratch) / "model.npz")
+            return handfm.load(path)
+
+    ways = {
+        "Never": lambda model, *_: model,
+        "`partial_fit` in memory": lambda model, *rows: model.partial_fit(*rows),
+        "`partial_fit` through the file": lambda model, *rows: reloaded(model).partial_fit(*rows),
+        "`--resume`": lambda model, *rows: reloaded(model).set_params(warm_start=True).fit(*rows),
+    }
+
+    def next_day_loss(model, update) -> float:
+        chances = []
+        for today in range(14):
+            model = update(model, X[day == today], late[day == today])
+            chances += [model.predict_proba(X[day == today + 1])]
+        return metrics.log_loss(late[(day >= 1) & (day <= 14)], np.concatenate(chances))
+
+    def first_models(columns: list[str]) -> list:
+        past = X.loc[day < 0, columns], late[day < 0]
+        return [make("FFM", "Classifier", random_state=seed).fit(*past) for seed in SEEDS]
+
+    models, dateless = first_models(list(X)), first_models(list(X.drop(columns="date")))
+    losses = {name: [next_day_loss(deepcopy(m), ways[name]) for m in models] for name in ways}
+    losses["Never, and no `date` column"] = [next_day_loss(m, ways["Never"]) for m in dateless]
+    print_table(("Updated", "Next-day log loss"), ([n, mean_and_range(losses[n])] for n in losses))
+
+
 def _frappe(folder: Path) -> list[tuple[Rows, np.ndarray]]:
     """Training, validation and test rows. Each row's ten entries are in order of their fields."""
     parts = []
@@ -270,6 +306,7 @@ TABLES = {
     floors: None,
     clicks: None,
     later: "avazu_1w.txt",
+    daily: None,
     frappe: "frappe.train.libfm",
     frappe256: "frappe.train.libfm",
     movielens: "u1.base",

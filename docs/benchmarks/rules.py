@@ -47,13 +47,14 @@ WITHOUT = {
     "The refit": {"refit": False},
     "The last, slower epoch": patch.object(Sgd, "end_of_refit", only_calibration),
     "That epoch and the calibration": patch.object(Sgd, "end_of_refit", lambda _: iter(())),
-    "Relaxing V's penalty": patch.multiple(defaults, FIRST_STRENGTH=1.0, RELAXATION=1.0),
+    "Relaxing the penalties": patch.multiple(defaults, FIRST_STRENGTH=1.0, RELAXATION=1.0),
+    "Relaxing w's penalty": patch.multiple(defaults, LINEAR_PRIOR=0, LEAST_LINEAR_PRIOR=3),
     "Smaller steps for a frequent w": patch.object(defaults, "USUAL_COUNT", 1e30),
     "V's steps by the row's length": patch.object(defaults, "_row_gain", lambda _: 1.0),
     "Smaller steps in very long rows": patch.object(defaults, "LONG_ROW", 1e30),
     "w's penalty by the field's length": patch.object(defaults, "FULL_FIELD", 1),
     "Bins by the number of rows": {"encoder": Encoder(n_bins=32)},
-    "Keeping rare categories in small tables": {"encoder": Encoder(min_count=2)},
+    "A feature for a category seen once": {"encoder": Encoder(min_count=2)},
 }
 
 

@@ -124,6 +124,7 @@ def data_for_model(args: argparse.Namespace, model: Any, **options: Any) -> Data
     schema = schema_of(model)
     # The model knows whether its indices restart in each field, so the reader need not look.
     options |= {"per_field": bool(args.per_field), "is_numeric": numeric_columns(model.encoder_)}
+    options["fitted_columns"] = schema.encoder.kinds_ if schema.encoder else ()
     file = data_file(args, args.data, schema.source, dtype=schema.dtype, **options)
     if schema.encoder is not None:
         require_format(file, "table")

@@ -1,7 +1,7 @@
 """Reading CSV and TSV files, as people and spreadsheets save them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, dropwhile, islice, tee
 from typing import Any
@@ -31,6 +31,7 @@ class TextOptions:
     columns: str | Iterable[str] | None = None
     encoding: str = "utf-8"
     is_numeric: Mapping[str, bool] = field(default_factory=dict)  # a few rows may not show it
+    fitted_columns: Collection[str] = ()  # those that a model has
     # How the training file was read. It settles only what this file and the options leave open.
     earlier: Mapping[str, Any] = field(default_factory=dict)
     keeps_empty_rows: bool = False  # a line such as ",," is a row to predict, but none to learn

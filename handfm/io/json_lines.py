@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
 
+from handfm.encoding.frames import candidates
 from handfm.io.chunking import Piece
 from handfm.io.opening import MAX_LINE, FilePath, open_text
 from handfm.io.records import checked_lines
@@ -20,10 +21,13 @@ def is_json(path: FilePath, encoding: str) -> bool:
         return bool(_JSON.match(file.read(100) + file.readline(MAX_LINE)))
 
 
-def json_pieces(parts: list[FilePath], encoding: str) -> Iterator[Piece]:
-    """Yield columns of typed cells, with None wherever a row lacks a key."""
+def json_pieces(parts: list[FilePath], encoding: str, known: Collection[str]) -> Iterator[Piece]:
+    """Yield columns of typed cells, with None wherever a row lacks a key. A model has `known`."""
     # Spark leaves out the key of a missing cell, so only a whole pass shows all the columns.
     names = dict.fromkeys(n for path in parts for _, row in _objects(path, encoding) for n in row)
+    absent = [name for name, alike in candidates(known, names, ()).items() if not alike]
+    if 2 * len(absent) <= len(known):  # otherwise this is another table, and is refused as one
+        names |= dict.fromkeys(absent)
     for path in parts:
         objects = _objects(path, encoding)
         while batch := dict(islice(objects, _BATCH_ROWS)):
@@ -36,9 +40,18 @@ def _objects(path: FilePath, encoding: str) -> Iterator[tuple[int, dict[str, Any
         for line, text in enumerate(checked_lines(file, path), 1):
             try:
                 if text.strip():
-                    yield line, {**json.loads(text)}
-            except (ValueError, TypeError, RecursionError):
+                    yield line, dict(_flattened(json.loads(text)))
+            except (ValueError, AttributeError, RecursionError):
                 raise ValueError(
                     f"{path}, line {line}: this is not one whole JSON object. Save the table as "
                     'JSON Lines, as to_json(orient="records", lines=True) does in pandas.'
                 ) from None
+
+
+def _flattened(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the cells of nested objects under names such as user.age."""
+    for key, cell in row.items():
+        if isinstance(cell, dict):
+            yield from _flattened(cell, f"{prefix}{key}.")
+        else:
+            yield prefix + key, cell

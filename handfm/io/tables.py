@@ -27,7 +27,7 @@ def table_pieces(path: FilePath, options: TextOptions) -> Iterator[Piece]:
     elif is_parquet(parts[0]):
         pieces = (piece for part in parts for piece in parquet_pieces(part))
     else:
-        pieces = json_pieces(parts, options.encoding)
+        pieces = json_pieces(parts, options.encoding, options.fitted_columns)
     for piece in pieces:
         # Spark and DuckDB keep a column that they partition by in folders' names: day=3/part-0.
         folders = Path(piece.path).relative_to(path).parent.as_posix()

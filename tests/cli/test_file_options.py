@@ -1,6 +1,7 @@
 """Files as data sets ship them, from the command line to predictions."""
 
 import bz2
+import json
 import pickle
 import re
 import tracemalloc
@@ -290,3 +291,16 @@ def test_the_last_rows_are_the_validation_set_and_the_refit_includes_them(sh, ho
         results[flag], other = np.array(found, float)
         assert results[flag] == pytest.approx(other, abs=1e-5)
     assert np.abs(results["--refit"] - results["--no-refit"]).max() > 0.01
+
+
+def test_json_lines_may_nest_objects_and_lack_a_key_throughout(sh):
+    rows = [{"user": {"shop": f"s{i % 4}"}, "day": "abc"[i % 3], "y": i % 2} for i in range(200)]
+    rows[0]["coupon"] = "z"
+    Path("all.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    Path("later.jsonl").write_text("\n".join(map(json.dumps, rows[1:])))
+    sh(f"train all.jsonl --target y {QUICK} -o m.npz")
+    assert "user.shop" in handfm.load("m.npz").feature_names_in_
+    whole, later = (sh(f"predict m.npz {name}.jsonl").numbers() for name in ("all", "later"))
+    np.testing.assert_array_equal(later, whole[1:])
+    Path("other.jsonl").write_text('{"day": "a"}')
+    assert "no column 'user.shop'" in sh.refusal("predict m.npz other.jsonl")
