@@ -53,9 +53,9 @@ def has_copies(examples: Examples) -> bool:
 
     def disagreement(y: Array) -> float:
         """The share of the rows that equal a row with another y. Copies never do."""
-        return np.mean(np.bincount(group, y != y[first][group])[group] > 0)
+        return float(np.mean(np.bincount(group, y != y[first][group])[group] > 0))
 
-    return bool(disagreement(y) < MOST_DISAGREEMENT * disagreement(rng.permutation(y)))
+    return disagreement(y) < MOST_DISAGREEMENT * disagreement(rng.permutation(y))
 
 
 def without_copies(examples: Examples) -> Examples:

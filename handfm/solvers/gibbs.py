@@ -76,7 +76,7 @@ class Gibbs(SupervisedSolver):
         shape = len(weights.counts), weights.n_fields, self.model.n_factors
         rng = weights.rng(INITIALIZATION)
         V = self.model.reference.start(rng, *shape)["V"] / INIT_STD
-        # With many rare ids, a prior that begins too narrow is very slow to widen. So w begins wide.
+        # With many rare ids, a prior that begins too narrow is slow to widen, so w begins wide.
         for name, theta in {"V": V, "w": rng.normal(0, 2, len(V))}.items():
             is_unset = weights.params[name] == 0
             weights.params[name][is_unset] = self.priors.scaled(name, theta)[is_unset]

@@ -69,6 +69,12 @@ def test_setting_one_public_array_leaves_the_others():
 
 def test_partial_fit_keeps_the_first_centres():
     (X, y), model = years_and_ages(), FMRegressor(random_state=0)
-    for rows in np.tile(np.split(np.arange(2000), 4), (5, 1)):
+    for rows in np.split(np.arange(2000), 250):
         model.partial_fit(X[rows], y[rows])
     assert model.score(X[2000:], y[2000:]) > 0.9
+
+
+def test_columns_scaled_from_0_to_1_are_centred_too():
+    X = np.random.default_rng(0).random((3000, 8))
+    y = (X[:, 0] - 0.5) * (X[:, 1] - 0.5) + (X[:, 2] - 0.5) * (X[:, 3] - 0.5)
+    assert FMRegressor(random_state=0).fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.98

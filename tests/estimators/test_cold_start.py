@@ -38,6 +38,15 @@ def test_a_new_customer_is_not_like_one_who_came_once(kind, solver):
     assert chance == pytest.approx(0.6, abs=0.08)
 
 
+@pytest.mark.parametrize(("last_order", "min_count"), [(0.93, "auto"), (0.4, 2)])
+def test_nor_is_one_where_those_who_came_once_share_a_feature(last_order, min_count):
+    orders = np.random.default_rng(0).geometric(last_order, 3000)
+    X = {"customer": np.repeat([f"c{i}" for i in range(3000)], orders)}
+    orders_again = np.concatenate([np.arange(n) < n - 1 for n in orders])
+    model = FMClassifier(encoder=Encoder(min_count=min_count), random_state=0).fit(X, orders_again)
+    assert model.predict_proba({"customer": "new"})[0, 1] == pytest.approx(1 - last_order, rel=0.15)
+
+
 @each_way
 def test_on_new_ids_a_model_is_as_good_as_one_without_their_column(kind, solver):
     (X, y), (X_new, y_new) = (

@@ -56,12 +56,11 @@ def test_daily_updates_are_as_good_from_a_file_as_in_memory(kind, flights, tmp_p
 
 def test_the_command_updates_a_file_in_place(flights, tmp_path, monkeypatch, capsys):
     (X, y), sh = flights, shell_in(tmp_path, monkeypatch, capsys)
-    model = FFMClassifier(random_state=0).fit(X[:5000], y[:5000])
-    model.save("m.npz")
+    model = through_a_file(FFMClassifier(random_state=0).fit(X[:5000], y[:5000]), "m.npz")
     X[5000:5500].assign(late=y[5000:5500]).to_csv("today.csv", index=False)
     sh("train today.csv --target late --resume m.npz -q -o m.npz")
     expected = model.partial_fit(X[5000:5500], y[5000:5500]).predict_proba(X[-500:])
-    np.testing.assert_allclose(handfm.load("m.npz").predict_proba(X[-500:]), expected, atol=0.01)
+    np.testing.assert_allclose(handfm.load("m.npz").predict_proba(X[-500:]), expected, atol=1e-6)
 
 
 def test_a_warm_start_on_many_more_rows_still_stops_early(flights):
@@ -94,8 +93,9 @@ def test_a_solver_that_would_forget_the_old_rows_refuses(solver):
     X, y = toys.clicks(2000)
     model = FMClassifier(solver=solver, max_epochs=5, warm_start=True, random_state=0)
     before = model.fit(X[:1000], y[:1000]).predict_proba(X)
-    with pytest.raises(ValueError, match="would forget.*all the rows, old and new"):
-        model.fit(X[1000:], y[1000:])
+    for others in ((X[1000:], y[1000:]), toys.clicks(20_000, seed=1)):
+        with pytest.raises(ValueError, match="would forget.*all the rows, old and new"):
+            model.fit(*others)
     np.testing.assert_array_equal(model.predict_proba(X), before)
     for _ in range(2):
         assert not np.array_equal(model.fit(X, y).predict_proba(X), before)

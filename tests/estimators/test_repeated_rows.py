@@ -8,7 +8,7 @@ from commands import shell_in
 from sklearn.metrics import log_loss
 
 import handfm
-from handfm import Encoder, FFMClassifier, FMClassifier, FMRegressor, Rows
+from handfm import Encoder, FMClassifier, FMRegressor, Rows
 from handfm.data import repeats
 from handfm.data.examples import Examples
 
@@ -65,10 +65,14 @@ def natural_repeats():
     yield {"a_id": a, "b_id": b}, (a + b) % 2
     yield {"product": product, "brand": product // 9}, rng.random(4000) < product / 500
     yield {"city": a, "country": a // 3}, a % 2
+    user, item = rng.zipf(1.3, 4000) % 999, rng.zipf(1.5, 4000) % 50
+    for noise in (0, 0.05):
+        labels = (user % 2 == item % 2) ^ (rng.random(4000) < noise)
+        yield {"user": user, "group_id": user % 37, "item": item, "kind": item % 7}, labels
     yield {name: column[:30_000] for name, column in table.items()}, late[:30_000]
 
 
-@pytest.mark.parametrize("which", range(4))
+@pytest.mark.parametrize("which", range(6))
 def test_rows_that_repeat_by_chance_are_all_kept(which):
     table, labels = list(natural_repeats())[which]
     examples = Examples(Encoder().fit_transform(table), labels * 1.0, np.ones(len(labels)))
@@ -83,8 +87,9 @@ def test_rows_have_one_hash_exactly_if_they_are_equal():
     assert len(set(hashes)) == len(set(group)) == len(set(zip(hashes, group, strict=True)))
 
 
-@pytest.mark.parametrize("solver", ["sgd", "als"])
-@pytest.mark.parametrize("kind", [FMClassifier, FFMClassifier])
+@pytest.mark.parametrize(
+    ("kind", "solver"), [*((kind, "sgd") for kind in toys.CLASSIFIERS), (FMClassifier, "als")]
+)
 def test_without_early_stopping_the_model_stays_near_the_usual_one(kind, solver, usual):
     assert loss(kind(solver=solver, early_stopping=False, random_state=0).fit(X, y)) < 1.04 * usual
 
