@@ -104,15 +104,18 @@ class Binned(_Numeric):
         self.edges, self.seen = bin_edges(self.seen, n_bins), EMPTY
 
     def width(self) -> int:
-        return 2 + len(self.edges)
+        return 2 + len(self.edges) + len(self.notation.words)
 
     def names(self) -> Iterator[tuple[int, str]]:
         yield from super().names()
         bounds = ["-inf", *(repr(edge).removesuffix(".0") for edge in self.edges), "inf"]
-        for feature, (low, high) in enumerate(pairwise(bounds), self.start + 1):
-            yield feature, f"{self.name}=[{low}, {high})"
+        bins = [f"[{low}, {high})" for low, high in pairwise(bounds)]
+        for feature, label in enumerate([*bins, *self.notation.words], self.start + 1):
+            yield feature, f"{self.name}={label}"
 
     def encode(self, cells: Cells) -> Entries:
+        if self.notation.words:
+            return Entries(np.array([j for ((j, _),) in cells.read(self.encode_one)])[cells.codes])
         numbers = cells.numbers(self.notation)
         features = self.start + 1 + np.searchsorted(self.edges, numbers, side="right")
         features[np.isnan(numbers)] = self.start
@@ -121,6 +124,8 @@ class Binned(_Numeric):
     def encode_one(self, value: Any) -> list[tuple[int, float]]:
         number = self.notation.number(value)
         place = 0 if math.isnan(number) else 1 + bisect_right(self.edges, number)
+        if not place and (word := self.notation.word(value)) in self.notation.words:
+            place = 2 + len(self.edges) + self.notation.words.index(word)
         return [(self.start + place, 1.0)]
 
 

@@ -26,6 +26,16 @@ def stable_hash(category: str) -> int:
     return int.from_bytes(digest, "little")
 
 
+def _repeats_are_copies(counts: Counter[str]) -> bool:
+    """Whether values are unique by nature, and repeat only as a placeholder or in copied rows.
+
+    Ids that recur have a long tail: beside those that came once, some came twice and some more.
+    """
+    n_values = Counter(min(count, 3) for count in counts.values())  # by how often they came
+    has_tail = min(n_values[2], n_values[3]) > 1 + n_values[1] / 100
+    return not has_tail and n_values[1] > (counts.total() - max(counts.values(), default=0)) / 3
+
+
 class _OneCategory(Column):
     """A cell is one category, which `_feature` numbers."""
 
@@ -59,7 +69,7 @@ class Categorical(_OneCategory):
         self.features: dict[str, int] = {}
         # The counts of categories with no feature are kept by hash, as their text may be private.
         self.rare: dict[int, int] = {}
-        self.n_counted = 0  # the cells or tags so far that were not missing
+        self.n_counted = 0  # the cells or tags so far, without missing ones and mere copies
         self._pending: Counter[str] = Counter()  # counted, and waiting for `grow`
 
     @property
@@ -90,7 +100,7 @@ class Categorical(_OneCategory):
         Return the next free number, and the earlier counts of rare categories, for `shrink`.
         """
         counts, self._pending = self._pending, Counter()
-        self.n_counted += counts.total()
+        self.n_counted += len(counts) if _repeats_are_copies(counts) else counts.total()
         for written, standard in values.lone_spellings(counts).items():
             if written not in self.features and stable_hash(written) not in self.rare:
                 counts[standard] = counts.pop(written)

@@ -25,7 +25,8 @@ def warn_of_guesses(choices: Mapping[str, kinds.Choice]) -> None:
         warn(
             f"The column{'s' * (len(guessed) > 1)} {listed(guessed)} could hold ids or amounts, "
             "and the summary shows what handfm guessed from the numbers. Set the kind to "
-            f"'categorical' for ids or 'binned' for amounts, as in {example}."
+            f"'categorical' for ids, 'binned' for amounts or 'drop' for row numbers, as in "
+            f"{example}."
         )
 
 
@@ -68,7 +69,15 @@ def warn_of_changes(columns: list[Column], given: Mapping[str, Any], rows: Rows)
 
     for column in columns:
         name, times = column.name, column.notation.times
-        if fills_every_row(column.start) and column.notation.missing_share**n_rows < 1e-5:
+        sample = (
+            sample_of(given[name]) if column.notation.unit and column.kind != "categorical" else []
+        )
+        if new := set(map(column.notation.word, sample)) - {None, *column.notation.words}:
+            problems[name] = (
+                f"has {values.shown(min(map(str, new)))}, which counts as missing. Write it in the "
+                f"column's unit, {column.notation.unit!r}."
+            )
+        elif fills_every_row(column.start) and column.notation.missing_share**n_rows < 1e-5:
             problems[name] = "is empty in every row, unlike in training. Check how it is filled."
         elif not isinstance(column, Categorical):
             continue

@@ -1,21 +1,21 @@
 """The rules that choose a column's kind, and the defaults that depend on a table's size."""
 
 import re
-from collections import Counter
 from contextlib import suppress
 from datetime import time, timedelta
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from handfm.data.messages import warn
 from handfm.data.rows import Array
 from handfm.encoding import lists, values
 from handfm.encoding.cells import Cells, sample_of
 from handfm.encoding.frames import CellError
-from handfm.encoding.notation import NEARLY_ALL, WORDS, Notation, date_format_of, unit_of
+from handfm.encoding.notation import NEARLY_ALL, WORDS, Notation, date_order_of, unit_of
 
 FEW_VALUES = 32  # up to this many distinct numbers can each have a feature
+OFTEN = 10  # a category in this many rows can be learnt by itself
 MISTAKE_SHARE = 0.02  # among few numbers, words in no more than this share of rows are mistakes
 TAGGED_SHARE = 0.1  # a mark separates nothing unless this share of the rows holds it
 _AMOUNTS = Notation(only_numbers=True, is_amount=True)
@@ -35,8 +35,11 @@ _AMOUNT_WORDS = re.compile(
     r"weeks|months|distance|length|width|height|weight|size|area|volume|speed|temperature|temp"
 )
 _TIME_WORDS = re.compile(r"t|ts|at|date|day|week|month|epoch|elapsed|step|rank|position")
-_UNNAMED_INDEX = re.compile(r"|column 1|Unnamed: 0(\.\d+)?|__index_level_0__")  # from pandas
+_UNNAMED_INDEX = re.compile(r"|column 1|Unnamed: 0(\.\d+)?|__index_level_0__|\.\.\.1|_c0")
 _ROW_NUMBER = re.compile(r"(row|record|line|index|idx|level_0|no|nr)[ _.]?(id|no|nr|num\w*|names)?")
+_COUNTER = re.compile(r"id|n|num|number|#|pk|seq|obs|serial|s[lr]?\W*no\.?")
+_THREE_DIGIT_IDS = re.compile(r"[1-9]\d\d([, ][1-9]\d\d)*")
+_HAS_CLOCK = re.compile(r"(?<![\w:])[012]?\d(:[0-5]\d){1,2}(?![\da-f:])")
 _FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£¥₹]? ?-?\d+([,.' \xa0]\d{3})*([,.]\d+)? ?[$€£¥₹%)]?")
 _FORMATTING = re.compile(r"[$€£¥₹%,]")
 
@@ -55,29 +58,55 @@ class Choice(NamedTuple):
 
 def choose(cells: Cells, asked: str | None, separator: str, more_to_come: bool) -> Choice:
     """Return the kind that was asked for, or else the one that the column shows."""
-    notation, mark = Notation(), None
-    if cells.array is None:
-        sample = [v for v in sample_of(cells.distinct) if isinstance(v, _WRITTEN)]
-        sample = [v for v in sample if not values.is_missing(v, "numbers")]
-        unit = unit_of(sample) if asked in (None, "binned", "scaled") else ""
-        try:
-            date_format = date_format_of(sample) if asked in (None, "timestamp") else ""
-        except ValueError as error:
-            raise ValueError(f"Column {cells.name!r}: {error}") from None
-        notation = Notation(unit=unit, date_format=date_format)
-        if asked in (None, "tags", "vector") and not (unit or date_format):
-            mark = _separator_of(cells, separator, asked is not None)
+    is_text = cells.array is None
+    sample = [v for v in sample_of(cells.distinct) if isinstance(v, _WRITTEN)] if is_text else []
+    sample = [v for v in sample if not values.is_missing(v, "numbers")]
+    try:
+        date_order = date_order_of(sample) if asked in (None, "timestamp") else ""
+    except ValueError as error:
+        raise ValueError(f"Column {cells.name!r}: {error}") from None
+    unit = unit_of(sample) if asked in (None, "binned", "scaled") else ""
+    notation, mark = Notation(unit=unit, date_order=date_order), None
+    if is_text and asked in (None, "tags", "vector") and not (unit or date_order):
+        mark = _separator_of(cells, separator, asked is not None)
     choice = Choice(asked, "as asked") if asked else _infer(cells, notation, mark)
-    is_tiny_start = more_to_come and len(cells) <= FEW_VALUES
-    if is_tiny_start and choice.kind == "binned" and not (asked or notation.unit):
+    if (
+        more_to_come
+        and len(cells) <= FEW_VALUES
+        and choice.kind == "binned"
+        and not (asked or unit)
+    ):
         choice = Choice("categorical", "amounts, in too few rows for bins", notation=_AMOUNTS)
+    n_clocks = sum(bool(_HAS_CLOCK.search(str(value))) for value in sample)
+    is_unread = not (asked or unit or date_order) and n_clocks >= NEARLY_ALL * len(sample)
+    if is_unread and n_clocks > FEW_VALUES and _seldom_repeat(cells.counts()):
+        warn(
+            f"The column {cells.name!r} has times in a format that handfm can't read, such as "
+            f"{values.shown(sample[0])}. Write them as 2024-01-31 17:45 or 17:45, or set its kind."
+        )
     notation = choice.notation._replace(
         separator=separator if mark is None else mark,
         among=cells.sort if choice.kind in ("categorical", "hashed") else "words",
-        unit=notation.unit,
-        date_format=notation.date_format,
+        unit=unit,
+        words=_common_words(cells, notation, choice.kind) if unit else (),
+        date_order=date_order,
     )
     return choice._replace(notation=notation)
+
+
+def _common_words(cells: Cells, notation: Notation, kind: str) -> tuple[str, ...]:
+    """Return the cells without the column's unit that get a feature beside its bins."""
+    words, counts = cells.read(notation.word), cells.counts()
+    if kind == "scaled" and (odd := [code for code, word in enumerate(words) if word]):
+        problem = f"the cell is not in the column's unit, {notation.unit!r}. Use the kind 'binned'."
+        raise CellError(cells.name, cells.first_row(odd), problem)
+    common = {word: n for word, n in zip(words, counts, strict=True) if word and n > 1}
+    return tuple(sorted(common, key=lambda word: (-common[word], word))[:FEW_VALUES])
+
+
+def _seldom_repeat(counts: Array) -> bool:
+    """Whether a notable share of the rows hold values that are too rare to be learnt one by one."""
+    return bool(counts[counts < OFTEN].sum() > (1 - NEARLY_ALL) * counts.sum())
 
 
 def _separator_of(cells: Cells, setting: str, is_asked: bool) -> str | None:
@@ -86,32 +115,38 @@ def _separator_of(cells: Cells, setting: str, is_asked: bool) -> str | None:
     The setting and "^" are there to separate. Other marks occur in names too, so they separate
     only where whole cells seldom repeat and their pieces do.
     """
+    texts = [v.strip() for v in sample_of(cells.distinct, 5000) if isinstance(v, str)]
+    texts = [text for text in texts if text and not lists.printed(text)]
+    may_guess = len(texts) > FEW_VALUES and not cells.is_declared_categorical
     for mark in (setting, "^", ";", ",") if is_asked else (setting, "^"):
         share = _share(cells, [isinstance(v, str) and mark in v for v in cells.distinct])
-        if share >= TAGGED_SHARE or (share and is_asked and mark == setting):
+        is_there = share >= TAGGED_SHARE or (share and is_asked and mark == setting)
+        if is_there and (is_asked or not may_guess or not lists.Pieces(texts, mark).are_prose):
             return mark
     if _declared(cells.name).endswith("_seq"):
         return " "
-    texts = [v.strip() for v in sample_of(cells.distinct, 5000) if isinstance(v, str)]
-    # A number such as "1,200" and a printed list each have a reader of their own.
-    texts = [text for text in texts if not lists.printed(text)]
+    # 1,200 and 1 200 are numbers. But among many numbers, some group would be short or start with 0.
     are_numbers = sum(map(bool, map(_FORMATTED_NUMBER.fullmatch, texts))) >= NEARLY_ALL * len(texts)
-    is_one_id = named_as(cells.name) == "id" and not cells.name.lower().endswith("s")
-    if len(texts) <= FEW_VALUES or are_numbers or is_one_id or cells.is_declared_categorical:
+    if not may_guess or (are_numbers and not all(map(_THREE_DIGIT_IDS.fullmatch, texts))):
         return None
-    for mark in (m for m in ";, " if sum(m in t for t in texts) >= TAGGED_SHARE * len(texts)):
-        if _are_vectors(cells, mark):
+    counts = cells.counts()[[isinstance(value, str) for value in cells.distinct]]
+    for mark in (*lists.MARKS, WORDS):
+        marks = mark or " ,;|\n"
+        if sum(any(m in text for m in marks) for text in texts) < TAGGED_SHARE * len(texts):
+            continue
+        if mark not in ("/", "+") and _are_vectors(cells, mark or " "):
+            return mark or " "
+        pieces = lists.Pieces(texts, mark)
+        if mark and (pieces.are_prose or not pieces.are_lists):
+            continue
+        if pieces.are_pairs and (mark in ("/", "+") or (not mark and named_as(cells.name) == "id")):
+            continue  # such as EUR/USD, or a customer's name
+        copies = (
+            1 if pieces.are_pairs else min(counts.min(), OFTEN - 1)
+        )  # every row may be repeated
+        lone_share = counts[counts <= copies].sum() / counts.sum()
+        if pieces.repeat and lone_share > (0.05 if pieces.are_lists else 0.5):
             return mark
-        separator = WORDS if mark == " " else mark
-        pieces = [[piece.strip() for piece in lists.items(text, separator)] for text in texts]
-        counts = np.array(list(Counter(chain.from_iterable(pieces)).values()))
-        # An item may come first or last in a list, but "Smith" never follows "John". Lists may
-        # therefore repeat more than names do, and still be split.
-        first, last = ({p[end] for p in pieces if len(p) > 1} for end in (0, -1))
-        are_lists = len(first & last) > len(first) / 2
-        seldom_repeat = _share(cells, list(cells.counts() == 1)) > (0.05 if are_lists else 0.5)
-        if seldom_repeat and np.sum(counts == 1) < 0.4 * counts.sum():
-            return separator
     return None
 
 
@@ -126,14 +161,11 @@ def _infer(cells: Cells, notation: Notation, mark: str | None) -> Choice:
     if cells.is_declared_categorical:
         return Choice("categorical", "declared so by its type")
     if cells.array is not None:
-        numbers = cells.numbers()
-        return _of_numbers(cells.name, *np.unique(numbers[~np.isnan(numbers)], return_counts=True))
+        return _of_number_column(cells)
     if _are_timestamps(cells, notation):
         return Choice("timestamp", "times, as hour, weekday and day")
-    is_varied = len(cells.distinct) > min(FEW_VALUES, max(len(cells) / 2, 4))
-    if notation.unit and is_varied and named_as(cells.name) != "id":
-        reason = "times, in hours" if ":" in notation.unit else "numbers with a unit"
-        return Choice("binned", reason)
+    if notation.unit:
+        return _of_quantities(cells, notation)
 
     meanings = cells.read(lambda value: values.number_or_word(value, cells.sort))
     counts = cells.counts()
@@ -144,8 +176,7 @@ def _infer(cells: Cells, notation: Notation, mark: str | None) -> Choice:
     repeats = np.bincount(place, counts[found], len(distinct))
     if words:
         return _of_words(cells, words, distinct, repeats)
-    cells.numbers()  # refuses infinity
-    choice = _of_numbers(cells.name, distinct, repeats)
+    choice = _of_number_column(cells)
     written = "\n".join(value for value in cells.distinct if isinstance(value, str))
     if choice.is_guess and re.search(r"(?m)^ *0\d+ *$", written):
         return Choice("categorical", "codes with leading zeros")
@@ -211,6 +242,18 @@ def _are_timestamps(cells: Cells, notation: Notation) -> bool:
     return False
 
 
+def _of_quantities(cells: Cells, notation: Notation) -> Choice:
+    """Return the kind of cells like "109 min". Those like "320i" or "3:17" may be codes."""
+    numbers, named = cells.numbers(notation), named_as(cells.name)
+    _, repeats = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    is_amount = named == "amount" or _FORMATTING.search(notation.unit) or _seldom_repeat(repeats)
+    if is_amount and named != "id" and len(repeats) > min(FEW_VALUES, max(len(cells) / 2, 4)):
+        return Choice(
+            "binned", "times, in hours" if ":" in notation.unit else "numbers with a unit"
+        )
+    return Choice("categorical", "not plain numbers")
+
+
 def _of_words(cells: Cells, words: list[int], numbers: Array, repeats: Array) -> Choice:
     """Return the kind of a column with words in it, unless they are mistakes among numbers."""
     counts = cells.counts()
@@ -239,13 +282,19 @@ def _of_words(cells: Cells, words: list[int], numbers: Array, repeats: Array) ->
     return Choice("categorical", "words and numbers")
 
 
+def _of_number_column(cells: Cells) -> Choice:
+    column = cells.numbers()
+    numbers, repeats = np.unique(column[~np.isnan(column)], return_counts=True)
+    if len(numbers) and _are_whole(numbers) and _are_row_numbers(cells, numbers, repeats):
+        return Choice("drop", "it only numbers the rows")
+    return _of_numbers(cells.name, numbers, repeats)
+
+
 def _of_numbers(name: str, numbers: Array, repeats: Array) -> Choice:
     """Return the kind of a numeric column, from its sorted distinct values and their counts."""
     if not len(numbers):
         return Choice("categorical", "empty")
     named, whole = named_as(name), _are_whole(numbers)
-    if whole and _are_row_numbers(name, numbers, repeats):
-        return Choice("drop", "it only numbers the rows")
     if named == "id":
         return Choice("categorical", "named like an id", not whole and len(numbers) > FEW_VALUES)
     is_amount = named == "amount" or not whole
@@ -261,21 +310,20 @@ def _of_numbers(name: str, numbers: Array, repeats: Array) -> Choice:
     return _of_integers(numbers, repeats)
 
 
-def _are_row_numbers(name: str, numbers: Array, repeats: Array) -> bool:
-    """Whether whole numbers count the rows, even after some were shuffled or filtered out."""
-    n, plain = len(numbers), name.strip().lower()
-    if _UNNAMED_INDEX.fullmatch(name.strip()):
+def _are_row_numbers(cells: Cells, numbers: Array, repeats: Array) -> bool:
+    """Whether whole numbers count the rows. Once shuffled or filtered, only a name shows that."""
+    n, name = len(numbers), cells.name.strip()
+    if _UNNAMED_INDEX.fullmatch(name):
         return n > FEW_VALUES or repeats.max() == 1  # joined frames repeat their index
     if repeats.max() > 1 or n < 3 or numbers[0] < 0:
         return False
-    if _ROW_NUMBER.fullmatch(plain):
+    if _ROW_NUMBER.fullmatch(name.lower()):
         return True
-    # Amounts that filled their range so densely would repeat about n × filled / 2 times.
-    filled = n / (numbers[-1] - numbers[0] + 1)
-    is_counter = n > FEW_VALUES and filled >= max(0.1, 12 / n) and numbers[0] < 1e7  # no Unix time
+    if _COUNTER.fullmatch(name.lower()):
+        return n > FEW_VALUES and n >= 0.1 * np.ptp(numbers)
     is_named = named_as(name) or any(map(_TIME_WORDS.fullmatch, _words(name)))
-    may_count = plain in ("id", "n", "num", "number") or not is_named
-    return bool(is_counter and may_count and np.diff(numbers).min() == 1)
+    counts_up = numbers[0] <= 1 and bool(np.all(np.diff(cells.numbers()) == 1))
+    return n > FEW_VALUES and counts_up and not is_named
 
 
 def _of_integers(numbers: Array, repeats: Array) -> Choice:

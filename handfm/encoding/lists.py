@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from handfm.data.rows import Array
 from handfm.encoding import values
-from handfm.encoding.notation import WORDS
+from handfm.encoding.notation import NEARLY_ALL, WORDS
 
 # A quote opens only where an item starts, so that the one in [Children's, Women's] does not.
 _QUOTED = re.compile(r"""(?<![^\s,])('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
@@ -17,7 +18,30 @@ _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(([^()]*)\)")  # NumPy 2 prints 3 as np.i
 _BRACKET = re.compile(r"[][(){}]")
 _WORD = re.compile(r"[^\s,;|]+")
 _PUNCTUATION = "\"'()[]{}<>.:!?*\u2018\u2019\u201c\u201d\u2026"
+MARKS = (
+    ";,\u3001\uff0c\n\t/+"  # that may separate items. Two are the commas of Chinese and Japanese
+)
 MOST_WORDS = 64  # of a text. FFM and AFM pay for every pair of a row's entries
+
+
+class Pieces:
+    """What splitting some distinct texts at a mark would give."""
+
+    def __init__(self, texts: list[str], mark: str) -> None:
+        cells = [[p.strip() for p in items(text, mark, True) if p.strip()] for text in texts]
+        counts = Counter(piece for cell in cells for piece in cell)
+        lone = [piece for piece, count in counts.items() if count == 1]
+        self.repeat = len(lone) < 0.4 * counts.total()
+        self.are_pairs = sum(len(cell) <= 2 for cell in cells) >= NEARLY_ALL * len(cells)
+        # Prose has most of its words in phrases that never come again.
+        n_words = sum(len(piece.split()) * count for piece, count in counts.items())
+        self.are_prose = sum(n for piece in lone if (n := len(piece.split())) > 2) > n_words / 2
+        # An item may stand anywhere in a list. But "Smith" never follows "John", nor "https:" a host.
+        several = [cell for cell in cells if len(cell) > 1]
+        later = {piece for cell in several for piece in cell[1:]}
+        earlier = {piece for cell in several for piece in cell[:-1]}
+        n_free = sum(cell[0] in later and cell[-1] in earlier for cell in several)
+        self.are_lists = n_free > len(several) / 3
 
 
 def items(value: Any, separator: str, is_literal: bool = False) -> Any:

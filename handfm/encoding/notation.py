@@ -1,8 +1,8 @@
 """`Notation`: how one column writes its cells. Training finds it, and later rows are read by it."""
 
+import math
 import re
-from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,19 +20,23 @@ _AMOUNT = re.compile(
     r"(-?)([$€£¥₹]?) ?(-?(?:[1-9]\d{0,2}(?:,\d{3}){1,5}|[1-9]\d{0,17}|0)(?:\.\d+)?) ?"
     r"((?:[^\W\d]|[%°/ $€£¥₹]){0,12})\.?"
 )
-_DATE_LIKE = re.compile(r"[\w, ]{1,14}[-/. ]\w+,?[-/. ]\d{1,4}(,? \d+:.*)?")
-_DAYS = ["%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%a, %d %b %Y"]
-_DAYS += ["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"]
-_DAYS += ["%b %d, %Y", "%B %d, %Y"]
-_TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", ", %I:%M:%S %p", " %H:%M:%S %z"]
-DATE_FORMATS = [day + time for day in _DAYS for time in [*_TIMES, " %H:%M:%S GMT"]]
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+_TIME = re.compile(
+    r"(?<!\d)(\d\d?):(\d\d)(:\d\d(?:\.\d+)?)? ?(?:([ap])\.?m\.?)? ?(?:z|utc|gmt)?([+-][\d:]{2,5})?"
+)
+_COMPACT_TIME = re.compile(r"^(\d{4})(\d\d)(\d\d)[t ](\d\d):?(\d\d):?(\d\d)")
+_PLAIN_DATE = re.compile(r"\d+/\d+/\d+|\d{4}([-.])\d+\1\d+|\d+([-.])\d+\2\d{4}|.*[a-z]{3}.*")
+# Weekdays, the endings of ordinals and the names of time zones add nothing to a date.
+_FILLER = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)\w*|at|t|st|nd|rd|th|\w\w?[sd]t|[cew]et|utc")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
 class Notation(NamedTuple):
     separator: str = "|"
     among: str = "words"  # which text is missing: a key of `values.MISSING`
     unit: str = ""  # of numbers that are written like "109 min" or "09:30"
-    date_format: str = ""  # of dates that are not in ISO 8601
+    words: tuple[str, ...] = ()  # the common cells that lack this unit, such as "TBD"
+    date_order: str = ""  # one of `DATE_ORDERS`, if the cells are dates written as text
     only_numbers: bool = False  # categories that are all numbers, where a word is a mistake
     is_amount: bool = False  # such categories, where the nearest can stand in for a new one
     times: str = ""  # "local" or "zoned" if the cells are times, or "either" if that is not known
@@ -46,46 +50,46 @@ class Notation(NamedTuple):
             return text
         if not text.isascii():
             text = values.with_plain_spaces(text)
-        if self.date_format:
-            return values.category(_parsed(text, self.date_format)) or text
+        if self.date_order and not values.moment(text):
+            return _date(text, self.date_order) or text
         return values.without_float32_noise(text) if "." in text and self.version > 2 else text
 
     def number(self, value: Any) -> float:
-        """Return a cell's number, or NaN if it is missing. A time is a number of hours."""
-        if not self.unit or values.is_missing(value, "numbers"):
+        """Return a cell's number, or NaN if it is missing or a `word`. A time is in hours."""
+        if not self.unit:
             return values.number(value)
         number, unit = _quantity(value, self.unit)
         if unit == self.unit:
             return number
-        if unit or self.unit in (HOURS, MINUTES):  # is a plain 930 a time of day, or seconds?
-            raise ValueError(
-                f"{values.shown(value)} is not in the column's unit, {self.unit!r}. Write it in "
-                "that unit, leave the cell empty, or make the column's kind 'categorical'."
-            )
-        return values.number(value)
+        is_clock = self.unit in (HOURS, MINUTES)  # is a plain 930 a time of day, or seconds?
+        is_word = is_clock or values.number_or_word(value) is None
+        return math.nan if is_word else values.number(value)
+
+    def word(self, value: Any) -> str | None:
+        """Return the category of a cell that is neither missing nor a number in the unit."""
+        is_word = self.unit and math.isnan(self.number(value))
+        return values.category(value, "numbers") if is_word else None
 
 
 def unit_of(sample: list[Any]) -> str:
-    """Return the unit that nearly all of these cells have, or "" if there is none."""
+    """Return the unit that three quarters of these cells have, or "" if there is none."""
     units = [_quantity(value, HOURS)[1] for value in sample]
     unit = max(dict.fromkeys(units), key=units.count, default="")
-    if units.count(unit) < NEARLY_ALL * len(units):
+    if units.count(unit) < 0.75 * len(units):
         return ""
     has_minutes = any(re.fullmatch(r"[3-5]\d:[\d.]+", str(value)) for value in sample)
     return MINUTES if unit == HOURS and has_minutes else unit  # "45:10" is less than "1:02:10"
 
 
-def date_format_of(sample: list[Any]) -> str:
-    """Return the format in which nearly all cells are dates, or "" for ISO 8601 and other text."""
+def date_order_of(sample: list[Any]) -> str:
+    """Return the order in which nearly all cells are dates, or "" if there is none."""
     texts = [values.with_plain_spaces(str(value)).strip() for value in sample]
-    odd = [t for t in texts if _DATE_LIKE.fullmatch(t) and not values.moment(values.category(t))]
-    example = max(odd, key=len, default="")
-    possible = [f for f in DATE_FORMATS if example and _parsed(example, f)]
-    n_read = {f: sum(_parsed(text, f) is not None for text in texts) for f in possible}
-    best = [f for f in possible if n_read[f] == max(*n_read.values(), NEARLY_ALL * len(texts))]
-    if len({f[:2].lower() for f in best}) < 2:
-        return best[0] if best else ""
-    if ":" not in example:
+    read = {order: [d for text in texts if (d := _date(text, order))] for order in DATE_ORDERS}
+    most = max(*map(len, read.values()), NEARLY_ALL * len(texts), 1)
+    best = [order for order in DATE_ORDERS if len(read[order]) == most]
+    if best[:2] != ["dmy", "mdy"]:  # 25.01.23 may start with its year, but years vary least
+        return min(best, key=lambda order: len({date[:4] for date in read[order]}), default="")
+    if ":" not in (example := max(texts, key=len)):
         return ""  # a plain date is one category, whichever way round it is read
     raise ValueError(
         f"{values.shown(example)} may start with the day or with the month, and no other cell "
@@ -112,7 +116,21 @@ def _quantity(value: Any, clock: str) -> tuple[float, str]:
     return 0.0, ""
 
 
-def _parsed(text: str, date_format: str) -> datetime | None:
-    with suppress(ValueError):
-        return datetime.strptime(text, date_format)
-    return None
+def _date(text: str, order: str) -> str | None:
+    """Return a date or a time, such as "Wed 25 Jan 23, 3:40 PM", in its standard spelling."""
+    text = _COMPACT_TIME.sub(r"\1-\2-\3 \4:\5:\6", text.lower())
+    time, text = _TIME.search(text), _TIME.sub(" ", text, count=1)
+    parts = [part for part in re.findall(r"\d+|[^\W\d]+", text) if not _FILLER.fullmatch(part)]
+    if len(parts) != 3 or not (time or _PLAIN_DATE.fullmatch(text)):  # 1.2.10 is a version
+        return None
+    year, month, day = (parts[order.index(letter)] for letter in "ymd")
+    if month[:3] in _MONTHS:
+        month = str(_MONTHS.index(month[:3]) + 1)
+    elif order == "mdy" and "." in text:  # those who write dots put the day first
+        return None
+    if len(year) == 2:
+        year = ("20" if year < "69" else "19") + year  # as POSIX has it
+    hour, minute, seconds, half, zone = time.groups("") if time else ("0", "00", "", "", "")
+    hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
+    standard = values.category(f"{year}-{month:0>2}-{day:0>2} {hours:02}:{minute}{seconds}{zone}")
+    return standard if values.moment(standard) else None

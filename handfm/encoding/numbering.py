@@ -79,15 +79,26 @@ def indices_restart(rows: Rows) -> bool:
     Then nearly every field shares an index with another. If two fields hold the same items on
     purpose, some other field has indices of its own. Hashed indices collide too, but they are
     scattered, so the field with the fewest of them fills little of the range below its highest.
+
+    A field of one number, or of raw values such as years, may stand apart even so. The others then
+    show it by starting together and ending apart, with no field that continues their count.
     """
     if rows.fields is None or not len(rows.indices):
         return False
     fields, indices = np.divmod(np.unique(_keys(rows.fields, rows.indices)), 2**31)
     _, which, n_fields_with = np.unique(indices, return_inverse=True, return_counts=True)
-    _, field, n_indices = np.unique(fields, return_inverse=True, return_counts=True)
-    shares_an_index = np.bincount(field, n_fields_with[which] > 1) > 0  # (fields,)
-    fewest = indices[field == n_indices.argmin()]
-    return bool(shares_an_index.mean() >= 0.9 and len(fewest) > fewest.max() / 4)
+    _, first, sizes = np.unique(fields, return_index=True, return_counts=True)
+    low, high = indices[first], indices[first + sizes - 1]  # (fields,)
+    shares_an_index = np.logical_or.reduceat(n_fields_with[which] > 1, first)
+    is_dense = sizes > high / 4
+    if shares_an_index.mean() >= 0.9 and is_dense[sizes.argmin()]:
+        return True
+    starts = (sizes > 1) & (low <= 1 + high / 100)
+    if not (is_dense[starts].any() and shares_an_index[starts].all()):
+        return False
+    end = high[starts].max()
+    is_continued = np.any((end < low) & (low <= 1.1 * end + 1))
+    return bool(high[starts].min() < 0.95 * end and not is_continued)
 
 
 def marked(rows: Rows) -> Rows:

@@ -17,7 +17,7 @@ from handfm.encoding.column import Column
 from handfm.encoding.encoder import FITTED_ATTRIBUTES, Encoder
 from handfm.encoding.fitting import KINDS, check_settings, fields_of
 from handfm.encoding.kinds import Choice
-from handfm.encoding.notation import DATE_FORMATS, Notation
+from handfm.encoding.notation import DATE_ORDERS, Notation
 from handfm.encoding.values import MISSING
 from handfm.io.opening import FilePath, atomic_write
 from handfm.storage import migrations
@@ -138,9 +138,9 @@ def _restore_fields(state: dict[str, Any]) -> list[Column]:
 
 def _restored(column: Column, state: dict[str, Any]) -> Column:
     state = migrations.upgrade_column(state)
-    defaults = Notation._field_defaults
+    state, defaults = state | {"words": tuple(state["words"])}, Notation._field_defaults
     notation = Notation(*(_get(state, key, type(default)) for key, default in defaults.items()))
-    is_known = notation.among in MISSING and notation.date_format in ("", *DATE_FORMATS)
+    is_known = notation.among in MISSING and notation.date_order in ("", *DATE_ORDERS)
     _require(is_known and 0 <= notation.missing_share <= 1, "a column's notation is wrong")
     is_right = column.kind == "categorical" if notation.only_numbers else not notation.is_amount
     _require(is_right, "only_numbers is wrong")
