@@ -205,6 +205,8 @@ class Tags(Categorical):
 
     def _tags(self, value: Any) -> set[str]:
         """Return the distinct categories in a cell. A cell with none is missing."""
+        if self.notation.version > 2 and isinstance(value, str) and values.is_missing(value):
+            return set()  # "N/A" is no list, even where "/" separates
         items = lists.items(value, self.notation.separator, self.notation.version == 1)
         return {tag for tag in map(self._category, items) if tag is not None}
 

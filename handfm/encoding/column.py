@@ -25,6 +25,7 @@ class Entries(NamedTuple):
 
 class Column:
     kind: str
+    notation = Notation()  # for the columns in rows that the first release pickled
 
     def __init__(self, name: str, notation: Notation) -> None:
         self.name, self.notation, self.start = name, notation, 0

@@ -38,8 +38,8 @@ class Encoder(Configurable):
         A column's name, and one of "categorical", "scaled", "binned", "tags", "vector",
         "timestamp", "hashed" or "drop". The rest are inferred, and `summary()` shows how.
     min_count : int or "auto"
-        A category seen fewer times is `<other>`. "auto" is 1, or 2 in a column where nearly
-        every cell is unique and for the words of a text.
+        A category seen fewer times is `<other>`. "auto" is 1, or 2 in a column of unique
+        values, such as email addresses, and for the words of a text.
     n_bins : int or "auto"
         About how many quantile bins a binned column has. "auto" grows with the rows, to 32.
     hash_size : int

@@ -24,9 +24,8 @@ def warn_of_guesses(choices: Mapping[str, kinds.Choice]) -> None:
         example = either(f"Encoder(kinds={{{name!r}: {kind!r}}})", f"--kind {name!r}={kind}")
         warn(
             f"The column{'s' * (len(guessed) > 1)} {listed(guessed)} could hold ids or amounts, "
-            "and the summary shows what handfm guessed from the numbers. Set the kind to "
-            f"'categorical' for ids, 'binned' for amounts or 'drop' for row numbers, as in "
-            f"{example}."
+            "and the summary shows what handfm guessed. Set the kind to 'categorical' "
+            f"for ids, 'binned' for amounts or 'drop' for row numbers, as in {example}."
         )
 
 
@@ -69,16 +68,9 @@ def warn_of_changes(columns: list[Column], given: Mapping[str, Any], rows: Rows)
 
     for column in columns:
         name, times = column.name, column.notation.times
-        sample = (
-            sample_of(given[name]) if column.notation.unit and column.kind != "categorical" else []
-        )
-        if new := set(map(column.notation.word, sample)) - {None, *column.notation.words}:
-            problems[name] = (
-                f"has {values.shown(min(map(str, new)))}, which counts as missing. Write it in the "
-                f"column's unit, {column.notation.unit!r}."
-            )
-        elif fills_every_row(column.start) and column.notation.missing_share**n_rows < 1e-5:
-            problems[name] = "is empty in every row, unlike in training. Check how it is filled."
+        if fills_every_row(column.start) and column.notation.missing_share**n_rows < 1e-5:
+            cause = "empty, or in another unit," if column.notation.unit else "empty"
+            problems[name] = f"is {cause} in every row, unlike in training. Check how it is filled."
         elif not isinstance(column, Categorical):
             continue
         elif times and (form := _form(column, sample_of(given[name]))) not in ("", times):
@@ -112,7 +104,8 @@ def _form(column: Categorical, sample: list[Any]) -> str:
 def _is_respelt(column: Categorical, cells: Any) -> bool:
     """Whether a short list of categories has several new ones. New ids and dates are normal."""
     is_short = 1 < len(column.features) <= min(kinds.FEW_VALUES, column.n_counted / 10)
-    is_open = column.notation.times or kinds.named_as(column.name) == "id"
+    is_open = column.notation.times or column.is_mostly_unique()
+    is_open = is_open or kinds.named_as(column.name) == "id"
     return is_short and not is_open and len(set(map(str, sample_of(cells)))) > 1
 
 

@@ -21,7 +21,6 @@ TAGGED_SHARE = 0.1  # a mark separates nothing unless this share of the rows hol
 _AMOUNTS = Notation(only_numbers=True, is_amount=True)
 _WRITTEN = (str, time, timedelta, np.timedelta64)  # cells that may have a unit or a format
 
-_DECLARED = re.compile(r".+:(token|float|token_seq|float_seq)\s*")  # as RecBole's headers do
 _ID_WORDS = re.compile(r"id|ids|uid|uuid|guid|zip|zipcode|postcode|postal|sku|isbn|fips")
 _THINGS = (
     "user|item|movie|song|book|product|customer|client|account|member|store|shop|seller|ad|app|"
@@ -58,24 +57,16 @@ class Choice(NamedTuple):
 
 def choose(cells: Cells, asked: str | None, separator: str, more_to_come: bool) -> Choice:
     """Return the kind that was asked for, or else the one that the column shows."""
-    is_text = cells.array is None
-    sample = [v for v in sample_of(cells.distinct) if isinstance(v, _WRITTEN)] if is_text else []
-    sample = [v for v in sample if not values.is_missing(v, "numbers")]
-    try:
-        date_order = date_order_of(sample) if asked in (None, "timestamp") else ""
-    except ValueError as error:
-        raise ValueError(f"Column {cells.name!r}: {error}") from None
+    written = sample_of(cells.distinct) if cells.array is None else []
+    sample = [v for v in written if isinstance(v, _WRITTEN) and not values.is_missing(v, "numbers")]
+    date_order = date_order_of(sample, cells.name) if asked in (None, "timestamp") else ""
     unit = unit_of(sample) if asked in (None, "binned", "scaled") else ""
     notation, mark = Notation(unit=unit, date_order=date_order), None
-    if is_text and asked in (None, "tags", "vector") and not (unit or date_order):
+    if written and asked in (None, "tags", "vector") and not (unit or date_order):
         mark = _separator_of(cells, separator, asked is not None)
     choice = Choice(asked, "as asked") if asked else _infer(cells, notation, mark)
-    if (
-        more_to_come
-        and len(cells) <= FEW_VALUES
-        and choice.kind == "binned"
-        and not (asked or unit)
-    ):
+    is_tiny_start = more_to_come and len(cells) <= FEW_VALUES
+    if is_tiny_start and choice.kind == "binned" and not (asked or unit):
         choice = Choice("categorical", "amounts, in too few rows for bins", notation=_AMOUNTS)
     n_clocks = sum(bool(_HAS_CLOCK.search(str(value))) for value in sample)
     is_unread = not (asked or unit or date_order) and n_clocks >= NEARLY_ALL * len(sample)
@@ -116,16 +107,16 @@ def _separator_of(cells: Cells, setting: str, is_asked: bool) -> str | None:
     only where whole cells seldom repeat and their pieces do.
     """
     texts = [v.strip() for v in sample_of(cells.distinct, 5000) if isinstance(v, str)]
-    texts = [text for text in texts if text and not lists.printed(text)]
+    texts = [text for text in texts if not (values.is_missing(text) or lists.printed(text))]
     may_guess = len(texts) > FEW_VALUES and not cells.is_declared_categorical
     for mark in (setting, "^", ";", ",") if is_asked else (setting, "^"):
         share = _share(cells, [isinstance(v, str) and mark in v for v in cells.distinct])
         is_there = share >= TAGGED_SHARE or (share and is_asked and mark == setting)
         if is_there and (is_asked or not may_guess or not lists.Pieces(texts, mark).are_prose):
             return mark
-    if _declared(cells.name).endswith("_seq"):
+    if cells.name.rstrip().endswith((":token_seq", ":float_seq")):
         return " "
-    # 1,200 and 1 200 are numbers. But among many numbers, some group would be short or start with 0.
+    # 1,200 and 1 200 are numbers. But among many, some group would be short or start with 0.
     are_numbers = sum(map(bool, map(_FORMATTED_NUMBER.fullmatch, texts))) >= NEARLY_ALL * len(texts)
     if not may_guess or (are_numbers and not all(map(_THREE_DIGIT_IDS.fullmatch, texts))):
         return None
@@ -141,9 +132,8 @@ def _separator_of(cells: Cells, setting: str, is_asked: bool) -> str | None:
             continue
         if pieces.are_pairs and (mark in ("/", "+") or (not mark and named_as(cells.name) == "id")):
             continue  # such as EUR/USD, or a customer's name
-        copies = (
-            1 if pieces.are_pairs else min(counts.min(), OFTEN - 1)
-        )  # every row may be repeated
+        # Oversampling or a join may have copied every row.
+        copies = 1 if pieces.are_pairs else min(np.quantile(counts, 0.05), OFTEN - 1)
         lone_share = counts[counts <= copies].sum() / counts.sum()
         if pieces.repeat and lone_share > (0.05 if pieces.are_lists else 0.5):
             return mark
@@ -152,9 +142,9 @@ def _separator_of(cells: Cells, setting: str, is_asked: bool) -> str | None:
 
 def _infer(cells: Cells, notation: Notation, mark: str | None) -> Choice:
     """Choose a kind from the name, the type and the values. Numeric text counts as numbers."""
-    if _declared(cells.name) == "token":
+    if cells.name.rstrip().endswith(":token"):  # as RecBole's headers do
         return Choice("categorical", "named as a token")
-    if _declared(cells.name) == "token_seq":
+    if cells.name.rstrip().endswith(":token_seq"):
         return Choice("tags", "named as tokens")
     if cells.array is None and (reason := _why_several(cells, mark)):
         return Choice("vector" if _are_vectors(cells, mark or "|") else "tags", reason)
@@ -187,11 +177,6 @@ def _infer(cells: Cells, notation: Notation, mark: str | None) -> Choice:
     return choice
 
 
-def _declared(name: str) -> str:
-    found = _DECLARED.fullmatch(name)
-    return found[1] if found else ""
-
-
 def _share(cells: Cells, chosen: list[bool]) -> float:
     """Return the share of the filled rows that hold the chosen distinct values."""
     if not any(chosen):
@@ -222,7 +207,7 @@ def _are_vectors(cells: Cells, separator: str) -> bool:
         found = [lists.vector(value, separator) for value in sample_of(cells.distinct)]
         sizes, numbers = set(map(len, found)) - {0}, np.concatenate(found)
         numbers = numbers[~np.isnan(numbers)]
-        are_measured = _declared(cells.name) == "float_seq" or not _are_whole(numbers)
+        are_measured = ":float_seq" in cells.name or not _are_whole(numbers)
         if len(sizes) == 1 and (are_measured or (min(sizes) > 2 and set(numbers) == {0, 1})):
             cells.vectors(separator, None)  # the rest must be vectors too
             return True
@@ -363,7 +348,7 @@ def _words(name: str) -> list[str]:
 
 def named_as(name: str) -> str | None:
     """Whether a name such as userId or unit_price says "id" or "amount"."""
-    if _declared(name) == "float":
+    if name.rstrip().endswith(":float"):
         return "amount"
     if not (words := _words(name)):
         return None

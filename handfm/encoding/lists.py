@@ -36,7 +36,7 @@ class Pieces:
         # Prose has most of its words in phrases that never come again.
         n_words = sum(len(piece.split()) * count for piece, count in counts.items())
         self.are_prose = sum(n for piece in lone if (n := len(piece.split())) > 2) > n_words / 2
-        # An item may stand anywhere in a list. But "Smith" never follows "John", nor "https:" a host.
+        # An item may stand anywhere in a list, but "Smith" never follows "John".
         several = [cell for cell in cells if len(cell) > 1]
         later = {piece for cell in several for piece in cell[1:]}
         earlier = {piece for cell in several for piece in cell[:-1]}

@@ -81,7 +81,7 @@ def unit_of(sample: list[Any]) -> str:
     return MINUTES if unit == HOURS and has_minutes else unit  # "45:10" is less than "1:02:10"
 
 
-def date_order_of(sample: list[Any]) -> str:
+def date_order_of(sample: list[Any], name: str) -> str:
     """Return the order in which nearly all cells are dates, or "" if there is none."""
     texts = [values.with_plain_spaces(str(value)).strip() for value in sample]
     read = {order: [d for text in texts if (d := _date(text, order))] for order in DATE_ORDERS}
@@ -92,8 +92,8 @@ def date_order_of(sample: list[Any]) -> str:
     if ":" not in (example := max(texts, key=len)):
         return ""  # a plain date is one category, whichever way round it is read
     raise ValueError(
-        f"{values.shown(example)} may start with the day or with the month, and no other cell "
-        "shows which. Give the column a date type, write it as 2024-01-31 17:45, or drop it."
+        f"Column {name!r}: {values.shown(example)} may start with the day or with the month, and "
+        "no other cell shows which. Give the column a date type, or write it as 2024-01-31 17:45."
     )
 
 

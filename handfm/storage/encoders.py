@@ -138,7 +138,7 @@ def _restore_fields(state: dict[str, Any]) -> list[Column]:
 
 def _restored(column: Column, state: dict[str, Any]) -> Column:
     state = migrations.upgrade_column(state)
-    state, defaults = state | {"words": tuple(state["words"])}, Notation._field_defaults
+    state, defaults = state | {"words": tuple(map(str, state["words"]))}, Notation._field_defaults
     notation = Notation(*(_get(state, key, type(default)) for key, default in defaults.items()))
     is_known = notation.among in MISSING and notation.date_order in ("", *DATE_ORDERS)
     _require(is_known and 0 <= notation.missing_share <= 1, "a column's notation is wrong")

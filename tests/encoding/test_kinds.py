@@ -81,7 +81,7 @@ def test_a_stray_word_is_reported(cells, word):
 @pytest.mark.parametrize(
     "cells",
     [
-        ["Free" if price < 50 else f"${price}" for price in PRICES],
+        [f"{'$€'[row % 2]}{price}" for row, price in enumerate(PRICES)],
         [f"{price * 10:,.2f}" for price in PRICES],
         ["unknown" if price < 50 else price for price in PRICES],
     ],
@@ -131,7 +131,7 @@ COUNTERS = {
 
 
 @AS_NUMBERS_AND_TEXT
-@pytest.mark.parametrize("name", ["", "Unnamed: 0", "id", "row", "Row ID", "index", "n", "Zeile"])
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "id", "row", "Row ID", "index", "n", "S.No"])
 @pytest.mark.parametrize("counter", COUNTERS)
 def test_row_numbers_are_dropped_and_may_be_absent_later(name, counter, form):
     cells = COUNTERS[counter]
@@ -165,6 +165,17 @@ def test_amounts_and_times_that_happen_to_be_distinct_stay(name, cells):
     fitted = Encoder()
     assert all("ids or amounts" in said for said in warnings_of(fitted.fit, {name: cells}))
     assert fitted.kinds_ == {name: "binned"}
+
+
+@AS_NUMBERS_AND_TEXT
+@pytest.mark.parametrize("name", ["Zeile", "yr", "dose", "x"])
+def test_under_any_other_name_only_a_count_in_file_order_is_dropped(name, form):
+    for cells in (ROWS[:120], ROWS[1:121]):
+        assert Encoder().fit({name: form(cells), "g": ["a"] * 120}).kinds_[name] == "drop"
+    shuffled = np.random.default_rng(0).permutation(120)
+    for cells in (ROWS[1900:2020], 1900 + shuffled, shuffled):
+        with pytest.warns(UserWarning, match="'drop' for row numbers"):
+            assert Encoder().fit({name: form(cells)}).kinds_ == {name: "binned"}
 
 
 def test_a_table_of_row_numbers_alone_is_refused_with_the_cause():

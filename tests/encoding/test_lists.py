@@ -79,7 +79,19 @@ RAGGED = [sorted(f"w{j}" for j in _rng.choice(20, 1 + i % 3, replace=False)) for
 @pytest.mark.parametrize(
     "lists, show",
     [(PICKED, mark.join) for mark in (",", ", ", ";", "; ", " ", "  ", "|", "^")]
+    + [(PICKED, mark.join) for mark in ("/", " / ", "+", "\n", "\r\n", "\t", "\u3001")]
     + [
+        (PICKED * 2, ", ".join),
+        (
+            [["hi", *words, "thanks"] for words in PICKED],
+            lambda w: f"Hi, {' '.join(w[1:5])}, thanks",
+        ),
+        (
+            [words + ["bbc"] * (i % 3 == 0) for i, words in enumerate(PICKED)],
+            lambda words: " ".join(words).replace("bbc", "| BBC"),
+        ),
+        ([[str(100 + int(w[1:])) for w in words] for words in PICKED], " ".join),
+        ([[str(100 + int(w[1:])) for w in words] for words in PICKED], ",".join),
         (PICKED, lambda words: '{}, {} ({}) "{}"!'.format(words[0].upper(), *words[1:])),
         ([[f"New {w}" for w in words] for words in PICKED], ", ".join),
         ([list(map(str, basket)) for basket in BASKETS], ",".join),
@@ -103,12 +115,24 @@ def test_text_is_split_where_cells_seldom_repeat_and_their_pieces_do(lists, show
         ("x", [f"Last{i}, First{j}" for i, j in _rng.integers(40, size=(2000, 2))]),
         ("x", [f"Customer {i}" for i in range(400)]),
         ("x", [f"person{i}@example.org" for i in range(400)]),
+        ("x", [f"{a}/{b}" for a, b, *_ in PICKED]),
+        ("x", [f"/usr/{a}/{b}/{c}" for a, b, c, _ in PICKED]),
+        ("x", [f"https://example.org/{a}/{b}" for a, b, *_ in PICKED]),
+        ("x", [f"{d}/{m}/{y}" for d in range(1, 13) for m in range(1, 13) for y in (2023, 2024)]),
+        ("x", [f"{n:,}".replace(",", " ") for n in range(100_000, 900_000, 2500)]),
         ("x", ["New York", "New Delhi", "York", "Delhi"]),
         ("customer", [f"{a} {b}" for a, b, *_ in PICKED]),
     ],
 )
 def test_names_stay_whole(name, cells):
     assert Encoder().fit({name: cells}).kinds_ == {name: "categorical"}
+
+
+@pytest.mark.parametrize("name", ["category", "artist", "product", "diagnosis_code"])
+@pytest.mark.parametrize("mark", [", ", " "])
+def test_a_list_is_split_under_the_name_of_one_item(name, mark):
+    rows = Encoder().fit_transform({name: list(map(mark.join, PICKED))})
+    assert_same(rows, Encoder().fit_transform({name: PICKED}))
 
 
 def test_a_column_that_is_said_to_be_tags_is_split_even_if_its_cells_repeat():

@@ -60,13 +60,41 @@ def test_typed_times_and_their_text_agree(show, form):
 
 
 @BOTH_ROUTES
-def test_a_cell_in_another_unit_is_refused(copies):
+@pytest.mark.parametrize(
+    "show, words",
+    [
+        ("{} min".format, ["1 Season", "2 Seasons"]),
+        ("{} GB".format, ["1 TB"]),
+        ("{} years".format, ["40+ years"]),
+        ("${}.99".format, ["Free"]),
+        (lambda m: f"{clock(m):%H:%M}", ["TBD", "930"]),
+    ],
+)
+def test_common_cells_without_the_unit_are_categories_beside_the_bins(show, words, copies):
+    cells = list(map(show, MINUTES))
+    fitted = reloaded(Encoder().fit({"x": cells + words * 20 + ["private"]}))
+    alone = Encoder().fit_transform({"x": cells})
+    has_same_bins = names(fitted.transform({"x": cells})) == names(alone)
+    assert fitted.kinds_ == {"x": "binned"} and has_same_bins
+    later = fitted.transform({"x": [*words, "private", None] * copies})
+    assert names(later) == [f"x={word}" for word in (*words, "<missing>", "<missing>")] * copies
+    with pytest.raises(CellError, match="row 300.*not in the column's unit"):
+        Encoder({"x": "scaled"}).fit({"x": cells + words})
+
+
+def test_a_later_column_in_another_unit_is_named():
     lengths = Encoder().fit({"x": [f"{m} min" for m in MINUTES]})
     assert_same(lengths.transform({"x": [109]}), lengths.transform({"x": ["109 mins"]}))
-    times = Encoder().fit({"x": list(map(clock, MINUTES))})
-    for fitted, wrong in ((lengths, "2 h"), (times, 930), (times, "noon")):
-        with pytest.raises(CellError, match="row 0.*not in the column's unit"):
-            fitted.transform({"x": [wrong] * copies})
+    with pytest.warns(UserWarning, match="'x' is empty, or in another unit, in every row"):
+        lengths.transform({"x": ["2 h"] * 5})
+
+
+@pytest.mark.parametrize("show", ["{}i", "{}X", "{}00K", "{}th St", "3:{}"])
+def test_codes_that_look_like_amounts_are_categories_if_each_can_be_learnt(show):
+    cells = [show.format(k) for k in np.random.default_rng(0).integers(10, 60, 2000)]
+    assert names(Encoder().fit_transform({"x": cells})) == [f"x={cell}" for cell in cells]
+    assert Encoder().fit({"x": cells[:150]}).kinds_ == {"x": "binned"}
+    assert Encoder().fit({"duration": cells}).kinds_ == {"duration": "binned"}
 
 
 @pytest.mark.parametrize(
@@ -76,6 +104,7 @@ def test_a_cell_in_another_unit_is_refused(copies):
         [f"{m % 40}{'ABC'[m % 3]}" for m in MINUTES],
         [f"{m}@example.org" for m in MINUTES],
         [f"{m}.jpg" for m in MINUTES],
+        [f"00:16:3e:{m // 256:02x}:{m % 256:02x}" for m in MINUTES],
     ],
 )
 def test_codes_that_start_with_a_number_stay_categories(cells):
@@ -91,6 +120,18 @@ def test_codes_that_start_with_a_number_stay_categories(cells):
         "%d.%m.%Y %H:%M",
         "%b %d, %Y %I:%M:%S %p",
         "%a, %d %b %Y %H:%M:%S GMT",
+        "%Y-%m-%d %H:%M",
+        "%Y-%m-%d %H:00:00",
+        "%Y-%m-%d %H:%M:%S UTC",
+        "%Y-%m-%d %H:%M:%S +0000",
+        "%d.%m.%y %H:%M",
+        "%d-%b-%y %H:%M",
+        "%y-%m-%d %H:%M",
+        "%a %b %d %H:%M:%S %Y",
+        "%a %b %d %H:%M:%S +0000 %Y",
+        "%d/%b/%Y:%H:%M:%S +0000",
+        "%A, %B %d, %Y at %I:%M%p",
+        "%Y%m%d %H:%M:%S",
         "%d-%b-%Y",
         "%m/%d/%Y",
     ],
@@ -105,6 +146,11 @@ def test_dates_are_read_as_people_write_them(spelling):
     )
     assert_same(fitted.transform({"x": written}), expected)
     assert_same(fitted.transform({"x": written[0]}), expected[0])
+
+
+def test_times_that_cannot_be_read_are_named():
+    with pytest.warns(UserWarning, match="'x' has times in a format.*2024-01-31 17:45"):
+        Encoder().fit({"x": [f"{time:%d. Mai %Y, %H:%M} Uhr" for time in TIMES]})
 
 
 def test_a_time_whose_day_and_month_could_be_either_way_round_is_refused():

@@ -36,6 +36,34 @@ def test_ids_that_looked_unique_at_first_are_learnt_when_they_repeat(ids):
     assert names(rows) == [f"user={id}" for id in later]
 
 
+@pytest.mark.parametrize(
+    "more",
+    [["unknown"] * 50, ["unknown"] * 1000, EMAILS[1:41], EMAILS[1:31] * 9],
+    ids=["a placeholder", "mostly a placeholder", "some come twice", "oversampled"],
+)
+def test_placeholders_and_copies_do_not_make_private_cells_into_ids(more):
+    cells = np.random.default_rng(0).permutation(EMAILS + more).tolist()
+    fitted = Encoder().fit({"x": cells}).partial_fit({"x": [f"new{c}" for c in EMAILS[:50]]})
+    assert set(fitted.get_feature_names_out()[2:]) == {f"x={cell}" for cell in more}
+
+
+def test_the_street_of_an_address_is_not_stored():
+    cells = [f"The Lane{i}, Town{i % 20}, ST{i % 5}" for i in range(300)]
+    stored = json.dumps(encoders.write(Encoder().fit({"x": cells}))).lower()
+    assert "town7" in stored and "lane" not in stored
+
+
+@pytest.mark.parametrize(
+    "n_ids",
+    [{1: 4820, 2: 347, 3: 124, 9: 228}, {1: 8637, 2: 233, 3: 51, 11: 70}, {1: 300, 30: 300}],
+    ids=["as in Criteo", "as in Avazu", "regulars and visitors"],
+)
+def test_ids_with_a_long_tail_all_have_features(n_ids):
+    cells = [f"id{times}-{i}" for times, n in n_ids.items() for i in range(n)]
+    cells = np.repeat(cells, np.repeat(list(n_ids), list(n_ids.values())))
+    assert Encoder().fit({"x": cells}).n_features_ == 2 + sum(n_ids.values())
+
+
 def test_an_explicit_min_count_adds_up_through_files_and_has_no_exception():
     assert Encoder(min_count=1).fit({"x": EMAILS}).n_features_ == 2 + len(EMAILS)
     fitted, sizes = Encoder(min_count=3), []
