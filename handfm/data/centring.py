@@ -9,6 +9,8 @@ import numpy as np
 from handfm.data.rows import Array, Rows, canonical
 
 SAMPLE_ROWS = 2000
+# Standard deviations from zero. Centres that can't be folded change the formula, so they are rarer.
+OFF_CENTRE, FAR_OFF_CENTRE = 1, 3
 
 
 def find_centres(rows: Rows, off_centre: float) -> Rows | None:
@@ -24,7 +26,10 @@ def find_centres(rows: Rows, off_centre: float) -> Rows | None:
         mean, square = (np.bincount(which, x**power) / len(sample) for power in (1, 2))
         is_amount = np.bincount(which, x != x[first][which]) > 0  # not a constant, nor a flag
         chosen = is_amount & (off_centre**2 * (square - mean**2) < mean**2)
-    fields = None if sample.fields is None else sample.fields[first[chosen]]
+    fields = None
+    if sample.fields is not None:  # a feature in two fields has no one centre
+        chosen &= np.bincount(which, sample.fields != sample.fields[first][which]) == 0
+        fields = sample.fields[first[chosen]]
     centres = Rows([0, chosen.sum()], features[chosen], (mean * unit)[chosen], fields)
     return centres if chosen.any() else None
 

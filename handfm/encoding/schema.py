@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from handfm.data.centring import centred, find_centres
+from handfm.data.centring import FAR_OFF_CENTRE, centred, find_centres
 from handfm.data.limits import MAX_FIELDS, MAX_IMPLICIT_FIELDS
 from handfm.data.messages import option, setting, warn
 from handfm.data.rows import Array, Rows, canonical, checked_indices, from_matrix
@@ -58,12 +58,12 @@ class Schema:
         fields: Any,
         needs_fields: bool,
         more_to_come: bool,
-        off_centre: float | None,
+        off_centre: float,
     ) -> tuple[Schema, Rows]:
         """Return this empty schema with the features of a first training set, and X as rows.
 
         If a field-aware model `needs_fields` and gets none, each column of X becomes a field.
-        Columns that are over `off_centre` standard deviations from zero are centred.
+        Columns that are over `off_centre` standard deviations from zero are centred, unless it is 0.
         """
         schema = self
         if frames.is_table(X) and (encoder is not None or not _is_bare_matrix(X)):
@@ -90,6 +90,8 @@ class Schema:
                 f"(shape={rows.shape}) while a minimum of 1 is required."
             )
         if off_centre and not isinstance(rows.feature_names, FeatureNames):
+            if self.field_aware and rows.fields is not None:
+                off_centre = FAR_OFF_CENTRE
             schema = replace(schema, centres=find_centres(rows, off_centre))
         if not self.field_aware:
             return schema._covering(rows)

@@ -8,6 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from handfm.data.centring import FAR_OFF_CENTRE, OFF_CENTRE
 from handfm.data.dataset import ChunkFile, Dataset, StreamedDataset
 from handfm.data.examples import Examples
 from handfm.data.messages import in_argument
@@ -80,9 +81,8 @@ class Reader:
     ) -> tuple[Schema, Rows]:
         """Learn the features and the classes of a first training set, and return X as rows."""
         first, encoder = (X.sample, X.encoder) if isinstance(X, Stream) else (X, self.encoder)
-        # Centring is invisible in FM's and FFM's public arrays. The others get it only in need.
-        off_centre = (1 if self.model.is_multilinear else 3) if may_centre else None
-        how = self.fields, self.model.has_kernel, more_to_come, off_centre
+        off_centre = OFF_CENTRE if self.model.is_multilinear else FAR_OFF_CENTRE
+        how = self.fields, self.model.has_kernel, more_to_come, off_centre * may_centre
         schema, rows = empty.learn(first, encoder, *how)
         if not self.loss.is_binary:
             return schema, rows

@@ -25,6 +25,9 @@ from handfm.solvers.sweeps import BLOCKS, ONLY_FOR_SGD, Sweeps, overflow, requir
 from handfm.solvers.weights import INITIALIZATION, ORDER, Draw, Weights
 
 OVERRELAXATION = 0.75  # ρ. With it, 100 sweeps predict about as well as 200 plain ones
+# Relative to the priors. With many rare ids, the chain is slow to leave a w that begins too narrow,
+# or a V that has taken over part of w's work.
+INITIAL_SCALES = {"w": 2.0, "V": 0.3}
 ANNEALING = (64, 16, 4)  # the temperatures, which divide the precision of the noise
 BIAS_STD = 10.0  # of w0's prior, where the target's is 1
 
@@ -76,8 +79,8 @@ class Gibbs(SupervisedSolver):
         shape = len(weights.counts), weights.n_fields, self.model.n_factors
         rng = weights.rng(INITIALIZATION)
         V = self.model.reference.start(rng, *shape)["V"] / INIT_STD
-        # With many rare ids, a prior that begins too narrow is slow to widen, so w begins wide.
-        for name, theta in {"V": V, "w": rng.normal(0, 2, len(V))}.items():
+        for name, theta in {"V": V, "w": rng.standard_normal(len(V))}.items():
+            theta *= INITIAL_SCALES[name]
             is_unset = weights.params[name] == 0
             weights.params[name][is_unset] = self.priors.scaled(name, theta)[is_unset]
         # At a high temperature, only frequent features can move. So they take the effects that they

@@ -65,9 +65,9 @@ def natural_repeats():
     yield {"a_id": a, "b_id": b}, (a + b) % 2
     yield {"product": product, "brand": product // 9}, rng.random(4000) < product / 500
     yield {"city": a, "country": a // 3}, a % 2
-    user, item = rng.zipf(1.3, 4000) % 999, rng.zipf(1.5, 4000) % 50
+    user, item = rng.zipf(1.3, 20_000) % 999, rng.zipf(1.5, 20_000) % 50
     for noise in (0, 0.05):
-        labels = (user % 2 == item % 2) ^ (rng.random(4000) < noise)
+        labels = (user % 2 == item % 2) ^ (rng.random(20_000) < noise)
         yield {"user": user, "group_id": user % 37, "item": item, "kind": item % 7}, labels
     yield {name: column[:30_000] for name, column in table.items()}, late[:30_000]
 
