@@ -63,7 +63,7 @@ class Schema:
         """Return this empty schema with the features of a first training set, and X as rows.
 
         If a field-aware model `needs_fields` and gets none, each column of X becomes a field.
-        Columns that are over `off_centre` standard deviations from zero are centred, unless it is 0.
+        Unless `off_centre` is 0, columns that many standard deviations from zero are centred.
         """
         schema = self
         if frames.is_table(X) and (encoder is not None or not _is_bare_matrix(X)):

@@ -25,10 +25,8 @@ from handfm.solvers.sweeps import BLOCKS, ONLY_FOR_SGD, Sweeps, overflow, requir
 from handfm.solvers.weights import INITIALIZATION, ORDER, Draw, Weights
 
 OVERRELAXATION = 0.75  # ρ. With it, 100 sweeps predict about as well as 200 plain ones
-# Relative to the priors. With many rare ids, the chain is slow to leave a w that begins too narrow,
-# or a V that has taken over part of w's work.
-INITIAL_SCALES = {"w": 2.0, "V": 0.3}
-ANNEALING = (64, 16, 4)  # the temperatures, which divide the precision of the noise
+RARE_COUNT = 3  # rows
+ANNEALING = (16, 4)  # the temperatures, which divide the precision of the noise
 BIAS_STD = 10.0  # of w0's prior, where the target's is 1
 
 
@@ -79,8 +77,11 @@ class Gibbs(SupervisedSolver):
         shape = len(weights.counts), weights.n_fields, self.model.n_factors
         rng = weights.rng(INITIALIZATION)
         V = self.model.reference.start(rng, *shape)["V"] / INIT_STD
-        for name, theta in {"V": V, "w": rng.standard_normal(len(V))}.items():
-            theta *= INITIAL_SCALES[name]
+        # Rare features tell little about their prior, so the chain is slow to leave a w that begins
+        # too small, or a V that has taken over part of w's work.
+        rarity = RARE_COUNT / (RARE_COUNT + weights.counts)
+        V.T[...] *= 1 - rarity
+        for name, theta in {"V": V, "w": rng.normal(0, 1 + 2 * rarity)}.items():
             is_unset = weights.params[name] == 0
             weights.params[name][is_unset] = self.priors.scaled(name, theta)[is_unset]
         # At a high temperature, only frequent features can move. So they take the effects that they

@@ -317,7 +317,7 @@ def test_the_command_line_samples_and_measures_the_mean_probability(tmp_path, mo
 
 
 @two_kinds
-def test_a_chain_begins_with_every_block_in_proportion_to_the_scale_of_its_prior(kind, monkeypatch):
+def test_a_chain_begins_with_every_block_at_the_scale_of_its_prior(kind, monkeypatch):
     """From a block of zeros, the first prior is so narrow that the chain is slow to leave it."""
     draw, spreads = ColumnPriors.draw, {}
 
@@ -329,4 +329,4 @@ def test_a_chain_begins_with_every_block_in_proportion_to_the_scale_of_its_prior
     monkeypatch.setattr(ColumnPriors, "draw", recording)
     columns, y = ratings()
     sampler(kind, max_epochs=1).fit(columns, y > 3 if kind is FMClassifier else y)
-    assert spreads == pytest.approx({"w": 2, "V": 0.3}, rel=0.2)
+    assert spreads == pytest.approx({"w": 1, "V": 1}, abs=0.2)
