@@ -26,7 +26,7 @@ from handfm.solvers.weights import INITIALIZATION, ORDER, Draw, Weights
 
 OVERRELAXATION = 0.75  # ρ. With it, 100 sweeps predict about as well as 200 plain ones
 RARE_COUNT = 3  # rows
-ANNEALING = (16, 4)  # the temperatures, which divide the precision of the noise
+ANNEALING = (64, 16, 4)  # the temperatures, which divide the precision of the noise
 BIAS_STD = 10.0  # of w0's prior, where the target's is 1
 
 

@@ -323,10 +323,12 @@ def test_a_chain_begins_with_every_block_at_the_scale_of_its_prior(kind, monkeyp
 
     def recording(priors, rng, name, theta, into):
         units = priors.scaled(name, np.ones(theta.shape))
+        units[counts < 30] = 0  # rare features begin with a wider w, and a narrower V
         spreads.setdefault(name, np.std(theta[units > 0] / units[units > 0]))
         draw(priors, rng, name, theta, into)
 
     monkeypatch.setattr(ColumnPriors, "draw", recording)
     columns, y = ratings()
+    counts = np.bincount(handfm.Encoder().fit_transform(columns).indices)
     sampler(kind, max_epochs=1).fit(columns, y > 3 if kind is FMClassifier else y)
     assert spreads == pytest.approx({"w": 1, "V": 1}, abs=0.2)
