@@ -6,6 +6,7 @@
 4. Train a linear baseline, and keep it if the interactions do not improve on it.
 5. Refit: train again on all the rows, for the number of epochs that validation chose. The solver
    may add to that, as SGD does with one slower epoch and a calibration of the bias.
+6. Prepare the model for ids that it has never seen.
 
 The loop does not know which model, loss or solver it has. It uses only `solvers/base.py`.
 By default they are the estimator's own model, the log loss or squared error, and `solvers/sgd.py`.
@@ -155,6 +156,8 @@ class Training:
             state.unfinished_fit = None
             if given.early_stopping:
                 state.weights.validated_epochs = state.best_epoch
+
+        # 6. Cold start.
         solver.cold_start(is_final=given.early_stopping)
         return state
 

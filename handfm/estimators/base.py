@@ -52,8 +52,8 @@ class Base(Configurable):
     def save(self, path: FilePath, *, training_state: bool = False) -> None:
         """Write the model to one `.npz` file, which `handfm.load` reads.
 
-        With `training_state`, the file also holds the optimizer's state and the progress of a
-        running `fit`, so that training continues exactly as it would have.
+        Any saved model can be trained further. With `training_state`, the file holds the whole
+        state of the optimizer and of a running `fit`, so that training continues exactly.
         """
         # A subclass is saved as the estimator that it extends, since a file never names code.
         kind = next(k for k in type(self).__mro__ if k.__module__.split(".")[0] == "handfm")

@@ -35,7 +35,7 @@ PARAMETERS = """
     l2_linear, l2_factors : float or "auto"
         λ for w and V: each step adds ½λ‖θ‖² of the row's own parameters to its loss.
         "auto" gives each feature a λ of its own, which is larger the rarer the feature is,
-        and relaxes V's from epoch to epoch.
+        and relaxes them from epoch to epoch.
     init_std : float or "auto"
         The standard deviation of V's random initialization.
     fit_intercept, fit_linear : bool
@@ -61,7 +61,8 @@ PARAMETERS = """
         "log_loss" (the default), "auc" or "accuracy" for a classifier; "rmse" (the default)
         or "mae" for a regressor, whose default with the Poisson loss is "deviance".
     warm_start : bool
-        Let `fit` continue from the fitted model, or finish the fit of a checkpoint.
+        Let `fit` continue from the fitted model, or finish the fit of a checkpoint. A small
+        update is one epoch.
     encoder : Encoder, optional
         How to read a table. It is copied, and fitted unless it already is.
     backend : "numba" or "numpy"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -13,13 +12,12 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from handfm.data.configurable import require_valid
-from handfm.data.dataset import Dataset
 from handfm.data.messages import either, in_argument, setting, warn
-from handfm.data.repeats import share_of_new_rows
 from handfm.data.rows import Array, Rows
 from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.schema import Schema
+from handfm.estimators import continuing
 from handfm.estimators.base import Base, Callback, checked_callbacks
 from handfm.estimators.explaining import Explanation, explain
 from handfm.estimators.hyperparameters import CHECKS, check_metric
@@ -41,24 +39,6 @@ from handfm.training import FittedState, OtherDataError, will_refit
 Self = TypeVar("Self", bound="Estimator")
 SOLVERS: dict[str, type[SupervisedSolver]] = {"sgd": Sgd, "als": Als, "gibbs": Gibbs}
 ONE_EPOCH = {"max_epochs": 1, "refit": False, "early_stopping": False}
-SMALL_UPDATE = 0.75  # of the data that a model has already been trained on
-BACKUP_IN_MEMORY = 2**24  # bytes. A larger backup goes to disk, so continuing needs no more memory
-
-
-class NeedsAllRowsError(ValueError, AttributeError):
-    """As an AttributeError, this tells scikit-learn that there is no `partial_fit`."""
-
-
-class Incremental:
-    """Decorates a method that exists only for a solver that can learn from some of the rows."""
-
-    def __init__(self, method: Any) -> None:
-        self.method = method
-
-    def __get__(self, model: Estimator | None, owner: type) -> Any:
-        if model is not None and model.solver in SOLVERS:
-            model._require_incremental()
-        return self.method.__get__(model, owner)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -195,8 +175,8 @@ class Estimator(Base, Hyperparameters):
                 )
 
     def _require_incremental(self) -> None:
-        if self._solver().needs_all_rows:
-            raise NeedsAllRowsError(
+        if SOLVERS.get(str(self.solver), Sgd).needs_all_rows:  # `_check` reports a wrong name
+            raise continuing.NeedsAllRowsError(
                 f"{setting('solver', self.solver)} needs all the rows at once. "
                 f"{either('Call fit', 'Leave out --stream')}, or use {setting('solver', 'sgd')}."
             )
@@ -256,10 +236,14 @@ class Estimator(Base, Hyperparameters):
                 if len(y_valid) == 0 or (self.metric == "auc" and np.ptp(y_valid) == 0):
                     raise ValueError("eval_set needs rows, and for metric='auc', both classes.")
             data.feature_fields = schema.feature_fields() if solver.is_sampler else None
-            if previous is not None and previous.unfinished_fit is None:
-                overrides |= self._how_to_continue(previous.weights, data, eval_set is None)
+            if previous and not (is_partial or previous.unfinished_fit):
+                if solver.needs_all_rows:
+                    continuing.require_earlier_rows(previous.weights, data, self.solver)
+                elif self.early_stopping and eval_set is None:
+                    is_small = continuing.is_small_update(previous.weights, data)
+                    overrides |= ONE_EPOCH if is_small else {}
             if previous is not None:
-                _back_up(previous, data, files, undo)
+                continuing.back_up(previous, data, files, undo)
             if self.verbose and (previous is None or not is_partial):
                 report(True, f"{type(self).__name__}. {targets.describe(schema.classes)}")
                 report(schema.encoder, schema.encoder.summary() if schema.encoder else "")
@@ -271,27 +255,6 @@ class Estimator(Base, Hyperparameters):
             finally:
                 if vars(self).get("_fitted") is not before:  # the new state stays, so undo nothing
                     undo.pop_all()
-
-    def _how_to_continue(
-        self, weights: Weights, data: Dataset, would_split: bool
-    ) -> dict[str, Any]:
-        """Return the hyperparameters that keep a model from forgetting its earlier rows."""
-        statistics = data.statistics
-        if self._solver().needs_all_rows:
-            counts = np.zeros(data.shape[0])
-            counts[statistics.features] = statistics.counts
-            is_rarer = (counts[: len(weights.counts)] < weights.counts)[weights.counts > 0]
-            absent = share_of_new_rows(np.unique(weights.sketch), statistics.sketch)
-            if is_rarer.mean() > 0.1 or (len(weights.sketch) and absent > 0.5):
-                raise ValueError(
-                    f"{setting('solver', self.solver)} would forget the rows that the model was "
-                    "trained on, as these do not include them. Fit on all the rows, old and new."
-                )
-        elif would_split and self.early_stopping:
-            # A fifth of a few rows can't tell when to stop, and would never be trained on.
-            is_small = statistics.counts.sum() < SMALL_UPDATE * weights.counts.sum()
-            return ONE_EPOCH if is_small else {}
-        return {}
 
     def _require_same_model(self, previous: FittedState, changed: list[str]) -> None:
         """Refuse a change of a hyperparameter that the existing weights could not follow."""
@@ -329,15 +292,3 @@ class Estimator(Base, Hyperparameters):
                 f"an FFM with {setting('solver', 'gibbs')}."
             )
         return weights
-
-
-def _back_up(previous: FittedState, data: Dataset, files: ExitStack, undo: ExitStack) -> None:
-    """Training continues in place, so save all that it can change, in case it fails."""
-    weights, unfinished = previous.weights, previous.unfinished_fit
-    features = np.union1d(data.statistics.seen, [*data.linear_only, *data.other_features.values()])
-    features = features.astype(np.intp)
-    if unfinished is not None:  # the checkpoint's refit changes every feature
-        features = np.arange(len(weights.counts))
-    file = files.enter_context(tempfile.SpooledTemporaryFile(BACKUP_IN_MEMORY))  # noqa: SIM115
-    best = unfinished.best_params if unfinished else {}
-    undo.callback(weights.back_up(features[features < len(weights.counts)], best, file))

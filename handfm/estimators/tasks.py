@@ -11,7 +11,8 @@ from handfm.data.rows import Array
 from handfm.encoding import targets
 from handfm.encoding.targets import LabelCounts
 from handfm.encoding.values import compact
-from handfm.estimators.supervised import Estimator, Incremental
+from handfm.estimators.continuing import Incremental
+from handfm.estimators.supervised import Estimator
 from handfm.losses import LOSSES, Loss
 from handfm.solvers import draws
 from handfm.solvers.scoring import require_finite
