@@ -209,6 +209,8 @@ class Weights(BaseWeights):
             elif optimizer == "adagrad":  # from G = 1, the first steps would undo the training
                 rows = self.counts if name in self.model.per_feature else self.counts.max()
                 new.state[name][0][known].T[...] += PAST_SQUARES * rows
+            elif optimizer == "adam":  # so would they from v = 0
+                new.state[name][1][known] = 1
         return new
 
     def replace_by_linear(self, linear: Weights) -> None:

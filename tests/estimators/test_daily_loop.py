@@ -54,6 +54,14 @@ def test_daily_updates_are_as_good_from_a_file_as_in_memory(kind, flights, tmp_p
     assert max(loss(model, flights) for model in (by_partial_fit, old)) < 1.001 * before
 
 
+def test_adam_continues_cautiously_from_a_file_without_its_state(flights, tmp_path):
+    X, y = flights
+    model = FMClassifier(optimizer="adam", random_state=0).fit(X[:20_000], y[:20_000])
+    old = as_an_earlier_release_saved_it(model, tmp_path / "m.npz")
+    old.partial_fit(X[20_000:23_000], y[20_000:23_000])
+    assert loss(old, flights) < 1.005 * loss(model, flights)
+
+
 def test_the_command_updates_a_file_in_place(flights, tmp_path, monkeypatch, capsys):
     (X, y), sh = flights, shell_in(tmp_path, monkeypatch, capsys)
     model = through_a_file(FFMClassifier(random_state=0).fit(X[:5000], y[:5000]), "m.npz")
