@@ -151,7 +151,8 @@ def sweep_times(name: str, train, y, test, k: int) -> list[str]:
 
 def growth(name: str, train, y) -> list[str]:
     """A whole fit, on the rows and on ten copies of them. NumPy holds all the memory."""
-    sizes = (train, y), (train.iloc[np.tile(np.arange(len(y)), 10)], np.tile(y, 10))
+    noise = np.random.default_rng(0).normal(0, 0.01, 10 * len(y))  # `fit` would merge exact copies
+    sizes = (train, y), (train.iloc[np.tile(np.arange(len(y)), 10)], np.tile(y, 10) + noise)
     ratios, peaks = [], []
     for _ in range(ROUNDS):
         once, tenfold = (timed(sampler(10, 30).fit, *size) for size in sizes)
