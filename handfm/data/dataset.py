@@ -166,7 +166,7 @@ class StreamedDataset(Dataset):
         fraction = min(fraction, max(self.chunk_rows, STREAM_VALIDATION_ROWS) / self.n_rows)
 
         def by_content(first_row: int, rows: Rows) -> Array:
-            return repeats.row_hashes(rows).sum(axis=1) / 2**64 < fraction
+            return repeats.row_hashes(rows).sum(axis=0) / 2**64 < fraction
 
         def by_place(first_row: int, rows: Rows) -> Array:
             if hold_out == "last":

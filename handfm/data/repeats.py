@@ -4,6 +4,7 @@ It would be on both sides of the validation split, and would make its features s
 """
 
 import math
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,39 +14,46 @@ from handfm.data.rows import Array, Rows
 MOST_COPIES = 32  # of a typical row. With more, the table is a long log of a few combinations
 MOST_DISAGREEMENT = 0.3  # in y among copies, relative to that among unrelated rows
 SKETCH_SIZE = 1024
-_ROWS_AT_A_TIME = 2**12
+_ENTRIES_AT_A_TIME = 2**15  # so that the hashing stays in the processor's cache
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
+_hashed: WeakKeyDictionary[Rows, Array] = WeakKeyDictionary()  # a fit needs them several times
 
 
 def row_hashes(rows: Rows) -> Array:
-    """Return (rows, 2): a hash of each row's even entries, and one of its odd entries."""
-    hashes = np.empty((len(rows), 2), np.uint64)
-    for first in range(0, len(rows), _ROWS_AT_A_TIME):
-        some = rows[first : first + _ROWS_AT_A_TIME]
-        entries = _mixed(some.values, some.indices.astype(np.uint64))
-        # Running sums of every second entry. The two zeros in front are those of no entries.
-        sums = np.zeros(len(entries) + 4, np.uint64)
-        for parity in (0, 1):
-            np.cumsum(entries[parity::2], out=sums[2 + parity : len(entries) + 2 : 2])
-        starts, lengths = some.indptr[:-1], np.diff(some.indptr)
-        for parity in (0, 1):
-            ends = starts + parity + (lengths + 1 - parity) // 2 * 2
-            hashes[first : first + len(some), parity] = sums[ends] - sums[starts + parity]
-    return hashes
+    """Return (2, rows): a hash of the first half of each row's entries, and one of the second."""
+    if rows not in _hashed:
+        hashes, indptr = np.empty((2, len(rows)), np.uint64), rows.indptr
+        step = len(rows) * _ENTRIES_AT_A_TIME // (len(rows.indices) + 1) + 1
+        for first in range(0, len(rows), step):
+            bounds = indptr[first : first + step + 1]
+            entries = slice(bounds[0], bounds[-1])
+            sums = np.zeros(bounds[-1] - bounds[0] + 1, np.uint64)  # of the entries before each
+            np.cumsum(_mixed(rows.values[entries], rows.indices[entries]), out=sums[1:])
+            ends, middles = (
+                sums[bounds - bounds[0]],
+                sums[(bounds[:-1] + bounds[1:]) // 2 - bounds[0]],
+            )
+            hashes[:, first : first + step] = middles - ends[:-1], ends[1:] - middles
+        _hashed[rows] = hashes
+    return _hashed[rows]
 
 
 def example_hashes(examples: Examples) -> Array:
     """Return (rows,): a hash of each row together with its target."""
-    return _mixed(examples.y, row_hashes(examples.rows).sum(axis=1))
+    return _mixed(examples.y, row_hashes(examples.rows).sum(axis=0))
 
 
 def has_copies(examples: Examples) -> bool:
     """Tell copied rows, as after a join or oversampling, from rows that are equal by chance."""
     hashes, y, rng = row_hashes(examples.rows), examples.y, np.random.default_rng(0)
-    _, first, group = np.unique(hashes.sum(axis=1), return_index=True, return_inverse=True)
-    # Chance makes as many repeats when each row gets the odd entries of some other row.
-    excess = len(np.unique(hashes[:, 0] + rng.permutation(hashes[:, 1]))) - len(first)
-    if excess < 3 * math.sqrt(len(first)) or np.ptp(y) == 0:
+    # Chance makes as many repeats when each row gets the second half of some other row.
+    real, by_chance = (
+        np.count_nonzero(np.diff(np.sort(hashes[0] + halves)))  # about the distinct rows
+        for halves in (hashes[1], rng.permutation(hashes[1]))
+    )
+    if by_chance - real <= 3 * math.sqrt(real) or np.ptp(y) == 0:
         return False
+    _, first, group = np.unique(hashes.sum(axis=0), return_index=True, return_inverse=True)
     # Oversampling may copy one class very often, but not both.
     n_equal, is_high = np.bincount(group)[group], y > y.mean()
     if min(n_equal[is_high].mean(), n_equal[~is_high].mean()) > MOST_COPIES:
@@ -81,8 +89,9 @@ def share_of_new_rows(new: Array, earlier: Array) -> float:
 
 def _mixed(numbers: Array, hashes: Array) -> Array:
     """Hash each real number together with a 64-bit integer, by multiplying and shifting."""
-    mixed = hashes * np.uint64(0x9E3779B97F4A7C15) + numbers.astype(np.float64).view(np.uint64)
-    for _ in range(2):
-        mixed ^= mixed >> np.uint64(32)
-        mixed *= np.uint64(0xD6E8FEB86659FD93)
+    mixed = np.multiply(hashes, _ODD, dtype=np.uint64, casting="unsafe")
+    mixed += numbers.astype(np.float64, copy=False).view(np.uint64)
+    mixed ^= mixed >> np.uint64(32)
+    mixed *= _ODD
+    mixed ^= mixed >> np.uint64(32)
     return mixed

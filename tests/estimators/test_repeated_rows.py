@@ -82,7 +82,7 @@ def test_rows_that_repeat_by_chance_are_all_kept(which):
 def test_rows_have_one_hash_exactly_if_they_are_equal():
     dense = np.random.default_rng(0).choice([0, 0, 1, 1e-30, -1e30], (9000, 5))
     indptr = np.r_[0, np.cumsum(np.count_nonzero(dense, axis=1))]
-    hashes = repeats.row_hashes(Rows(indptr, np.nonzero(dense)[1], dense[dense != 0])).sum(axis=1)
+    hashes = repeats.row_hashes(Rows(indptr, np.nonzero(dense)[1], dense[dense != 0])).sum(axis=0)
     group = np.unique(dense, axis=0, return_inverse=True)[1].ravel()
     assert len(set(hashes)) == len(set(group)) == len(set(zip(hashes, group, strict=True)))
 
