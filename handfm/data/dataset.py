@@ -106,9 +106,7 @@ class ChunkFile:
     """Chunks of examples in a temporary file, which every epoch reads again."""
 
     file: IO[bytes]
-    pieces: list[
-        tuple[int, int]
-    ]  # where each piece of a chunk starts in the file, and its first row
+    pieces: list[tuple[int, int]]  # the offset and the first row of each piece of a chunk
     is_interleaved: bool = False  # if so, each chunk is made of pieces from all over the file
     class_weights: Array = field(default_factory=lambda: np.ones(2))
     # Given how many rows came before a chunk, and the chunk's rows, this says which ones to read.
@@ -127,11 +125,11 @@ class ChunkFile:
         return cls(file, pieces)
 
     def __iter__(self) -> Iterator[Examples]:
-        places = np.reshape(
-            self.pieces, (PIECES, -1, 2) if self.is_interleaved else (-1, PIECES, 2)
-        )
-        for pieces in places.swapaxes(0, 1) if self.is_interleaved else places:
-            chunk = concatenate([self._read(*piece) for piece in pieces.tolist()])
+        places = np.reshape(self.pieces, (-1, PIECES, 2))  # (chunks, pieces, 2)
+        if self.is_interleaved:
+            places = places.reshape(PIECES, -1, 2).swapaxes(0, 1)
+        for pieces in places.tolist():
+            chunk = concatenate([self._read(*piece) for piece in pieces])
             if len(chunk.y):
                 yield chunk
         yield from self.appended
@@ -170,20 +168,23 @@ class StreamedDataset(Dataset):
 
         def by_place(first_row: int, rows: Rows) -> Array:
             if hold_out == "last":
-                return first_row + np.arange(len(rows)) >= self.n_rows - round(
-                    fraction * self.n_rows
-                )
+                first_valid = self.n_rows - round(fraction * self.n_rows)
+                return first_row + np.arange(len(rows)) >= first_valid
             # Row i always gets the ith random number, whatever the size of the chunks.
             bits = np.random.PCG64([seed, SPLIT]).advance(first_row)
             return np.random.Generator(bits).random(len(rows)) < fraction
 
-        is_valid, valid = by_content, list(replace(self.chunks, select=by_content))
-        if hold_out == "last" or not (valid and repeats.has_copies(concatenate(valid))):
-            is_valid, valid = by_place, list(replace(self.chunks, select=by_place))
-        else:  # the refit needs this too, so it is kept here
-            hashes = repeats.example_hashes(concatenate(valid))
-            self.n_copies = len(hashes) / len(np.unique(hashes))
+        is_valid, valid = by_content, None if hold_out == "last" else self._selected(by_content)
+        if valid is not None and repeats.has_copies(valid):
+            hashes = repeats.example_hashes(valid)
+            self.n_copies = len(hashes) / len(np.unique(hashes))  # the refit needs this too
+        else:
+            is_valid, valid = by_place, self._selected(by_place)
         rest = replace(self.chunks, select=lambda first_row, rows: ~is_valid(first_row, rows))
-        if not (valid and any(rest)):
+        if valid is None or not any(rest):
             return None
-        return self._if_usable(replace(self, chunks=rest), concatenate(valid), hold_out)
+        return self._if_usable(replace(self, chunks=rest), valid, hold_out)
+
+    def _selected(self, select: Callable[[int, Rows], Array]) -> Examples | None:
+        chunks = list(replace(self.chunks, select=select))
+        return concatenate(chunks) if chunks else None

@@ -31,10 +31,6 @@ class Column:
         self.name, self.notation, self.start = name, notation, 0
 
     @property
-    def among(self) -> str:
-        return self.notation.among
-
-    @property
     def field_name(self) -> str:
         return self.name
 

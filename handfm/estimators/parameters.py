@@ -25,7 +25,10 @@ class Parameter:
     def __get__(self, model: Any, owner: type) -> Any:
         if model is None:
             return self
-        theta = self._params(model._fitted)[self.block]
+        params = self._params(model._fitted)
+        if self.block in ("w0", "w"):  # folding changes no other
+            params = _fold(model._fitted, params, 1)
+        theta = params[self.block]
         return theta if theta.ndim else float(theta)
 
     def __set__(self, model: Any, value: Any) -> None:
@@ -35,7 +38,7 @@ class Parameter:
                 "A sampled model's arrays are computed from its draws, so they can't be set. "
                 f"For arrays of your own, fit with {setting('solver', 'sgd')}."
             )
-        params = self._params(state)
+        params = _fold(state, self._params(state), 1)
         theta = params[self.block]
         value = np.asarray(value, theta.dtype)
         if value.shape != theta.shape or not np.isfinite(value).all():
@@ -50,7 +53,7 @@ class Parameter:
             raise AttributeError(
                 f"This model has no block {self.block!r}. Its blocks are {', '.join(params)}."
             )
-        return _fold(state, params, 1)
+        return params
 
 
 def unfolded_centres(state: FittedState) -> Array:

@@ -49,7 +49,7 @@ def numeric_columns(encoder: Encoder | None) -> dict[str, bool]:
     }
     for column in encoder._columns if is_fitted else ():
         if column.kind == "categorical":
-            known[column.name] = column.among == "numbers"
+            known[column.name] = column.notation.among == "numbers"
     return known
 
 

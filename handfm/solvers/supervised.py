@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -119,15 +119,19 @@ class SupervisedSolver(Solver):
         return self.scores(rows)
 
     def training_metrics(self, mean_loss: float) -> Metrics:
-        """Express the mean training loss in the loss's standard metric."""
+        """Keep the mean training loss for the next penalty, and express it as a standard metric."""
         self.weights.unexplained = self.loss.unexplained(mean_loss, self.weights.scales)
         return {f"train_{self.loss.metrics[0]}": self.loss.standard_metric(mean_loss)}
 
     @cached_property
     def _validates_on_new_ids(self) -> bool:
-        seen: Any = self.validation_set.statistics.seen if self.validation_set else []
-        seen = np.setdiff1d(seen, self.training_set.statistics.seen)
-        return bool(np.isin(list(self.training_set.other_features.values()), seen).any())
+        assert self.validation_set is not None
+        other = list(self.training_set.other_features.values())
+        trained, validated = (
+            np.isin(other, data.statistics.seen)
+            for data in (self.training_set, self.validation_set)
+        )
+        return bool(np.any(validated & ~trained))
 
     def _add_statistics(self) -> Array:
         """Add the training set's statistics to the weights. Return the features that need a V."""
