@@ -13,8 +13,7 @@ from handfm.data.rows import Array, spans
 from handfm.encoding import lists, values
 from handfm.encoding.cells import Cells
 from handfm.encoding.column import Column, Entries
-from handfm.encoding.kinds import FEW_VALUES
-from handfm.encoding.notation import NEARLY_ALL, WORDS, Notation
+from handfm.encoding.notation import FEW_VALUES, NEARLY_ALL, WORDS, Notation
 
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # strftime's follow the locale
 TELLING_CELLS = 100  # in fewer, it is no surprise that nothing repeats

@@ -13,6 +13,8 @@ from handfm.encoding.categories import Categorical
 from handfm.encoding.cells import sample_of
 from handfm.encoding.column import Column
 from handfm.encoding.frames import listed
+from handfm.encoding.names import named_as
+from handfm.encoding.notation import FEW_VALUES
 
 TELLING_ROWS = 5  # fewer say nothing about a whole column
 _ZONE = re.compile(r"\d:\d\d[\d:.]* ?(Z|UTC|GMT|[+-]\d)")
@@ -103,9 +105,9 @@ def _form(column: Categorical, sample: list[Any]) -> str:
 
 def _is_respelt(column: Categorical, cells: Any) -> bool:
     """Whether a short list of categories has several new ones. New ids and dates are normal."""
-    is_short = 1 < len(column.features) <= min(kinds.FEW_VALUES, column.n_counted / 10)
+    is_short = 1 < len(column.features) <= min(FEW_VALUES, column.n_counted / 10)
     is_open = column.notation.times or column.is_mostly_unique()
-    is_open = is_open or kinds.named_as(column.name) == "id"
+    is_open = is_open or named_as(column.name) == "id"
     return is_short and not is_open and len(set(map(str, sample_of(cells)))) > 1
 
 

@@ -9,37 +9,31 @@ import numpy as np
 
 from handfm.data.messages import warn
 from handfm.data.rows import Array
-from handfm.encoding import lists, values
+from handfm.encoding import values
 from handfm.encoding.cells import Cells, sample_of
 from handfm.encoding.frames import CellError
-from handfm.encoding.notation import NEARLY_ALL, WORDS, Notation, date_order_of, unit_of
+from handfm.encoding.names import are_row_numbers, named_as
+from handfm.encoding.notation import (
+    FEW_VALUES,
+    NEARLY_ALL,
+    OFTEN,
+    Notation,
+    date_order_of,
+    unit_of,
+)
+from handfm.encoding.splitting import (
+    FORMATTED_NUMBER,
+    are_vectors,
+    are_whole,
+    separator_of,
+    why_several,
+)
 
-FEW_VALUES = 32  # up to this many distinct numbers can each have a feature
-OFTEN = 10  # a category in this many rows can be learnt by itself
 MISTAKE_SHARE = 0.02  # among few numbers, words in no more than this share of rows are mistakes
-TAGGED_SHARE = 0.1  # a mark separates nothing unless this share of the rows holds it
 _AMOUNTS = Notation(only_numbers=True, is_amount=True)
 _WRITTEN = (str, time, timedelta, np.timedelta64)  # cells that may have a unit or a format
 
-_ID_WORDS = re.compile(r"id|ids|uid|uuid|guid|zip|zipcode|postcode|postal|sku|isbn|fips")
-_THINGS = (
-    "user|item|movie|song|book|product|customer|client|account|member|store|shop|seller|ad|app|"
-    "site|device|session|order|category|brand|city|country|region|flight|phone|artist|author"
-)
-_ID_ENDINGS = re.compile(rf"({_THINGS})(id)?|code|key|idx|no|nr|number|hash")
-_AMOUNT_WORDS = re.compile(
-    r"age|(price|cost|amount|count|total|score|point|fee|sale|view|click|visit)s?|"
-    r"balance|income|salary|revenue|profit|spend|value|quantity|qty|sum|mean|avg|min|max|rate|"
-    r"ratio|percent|pct|duration|delay|tenure|time|timestamp|\w*days|(year|hour|minute|second)s?|"
-    r"weeks|months|distance|length|width|height|weight|size|area|volume|speed|temperature|temp"
-)
-_TIME_WORDS = re.compile(r"t|ts|at|date|day|week|month|epoch|elapsed|step|rank|position")
-_UNNAMED_INDEX = re.compile(r"|column 1|Unnamed: 0(\.\d+)?|__index_level_0__|\.\.\.1|_c0")
-_ROW_NUMBER = re.compile(r"(row|record|line|index|idx|level_0|no|nr)[ _.]?(id|no|nr|num\w*|names)?")
-_COUNTER = re.compile(r"id|n|num|number|#|pk|seq|obs|serial|s[lr]?\W*no\.?")
-_THREE_DIGIT_IDS = re.compile(r"[1-9]\d\d([, ][1-9]\d\d)*")
 _HAS_CLOCK = re.compile(r"(?<![\w:])[012]?\d(:[0-5]\d){1,2}(?![\da-f:])")
-_FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£¥₹]? ?-?\d+([,.' \xa0]\d{3})*([,.]\d+)? ?[$€£¥₹%)]?")
 _FORMATTING = re.compile(r"[$€£¥₹%,]")
 
 
@@ -63,7 +57,7 @@ def choose(cells: Cells, asked: str | None, separator: str, more_to_come: bool) 
     unit = unit_of(sample) if asked in (None, "binned", "scaled") else ""
     notation, mark = Notation(unit=unit, date_order=date_order), None
     if written and asked in (None, "tags", "vector") and not (unit or date_order):
-        mark = _separator_of(cells, separator, asked is not None)
+        mark = separator_of(cells, separator, asked is not None)
     choice = Choice(asked, "as asked") if asked else _infer(cells, notation, mark)
     is_tiny_start = more_to_come and len(cells) <= FEW_VALUES
     if is_tiny_start and choice.kind == "binned" and not (asked or unit):
@@ -100,54 +94,14 @@ def _seldom_repeat(counts: Array) -> bool:
     return bool(counts[counts < OFTEN].sum() > (1 - NEARLY_ALL) * counts.sum())
 
 
-def _separator_of(cells: Cells, setting: str, is_asked: bool) -> str | None:
-    """Return the mark at which a column's text is split, or None if its cells stay whole.
-
-    The setting and "^" are there to separate. Other marks occur in names too, so they separate
-    only where whole cells seldom repeat and their pieces do.
-    """
-    texts = [v.strip() for v in sample_of(cells.distinct, 5000) if isinstance(v, str)]
-    texts = [text for text in texts if not (values.is_missing(text) or lists.printed(text))]
-    may_guess = len(texts) > FEW_VALUES and not cells.is_declared_categorical
-    for mark in (setting, "^", ";", ",") if is_asked else (setting, "^"):
-        share = _share(cells, [isinstance(v, str) and mark in v for v in cells.distinct])
-        is_there = share >= TAGGED_SHARE or (share and is_asked and mark == setting)
-        if is_there and (is_asked or not may_guess or not lists.Pieces(texts, mark).are_prose):
-            return mark
-    if cells.name.rstrip().endswith((":token_seq", ":float_seq")):
-        return " "
-    # 1,200 and 1 200 are numbers. But among many, some group would be short or start with 0.
-    are_numbers = sum(map(bool, map(_FORMATTED_NUMBER.fullmatch, texts))) >= NEARLY_ALL * len(texts)
-    if not may_guess or (are_numbers and not all(map(_THREE_DIGIT_IDS.fullmatch, texts))):
-        return None
-    counts = cells.counts()[[isinstance(value, str) for value in cells.distinct]]
-    for mark in (*lists.MARKS, WORDS):
-        marks = mark or " ,;|\n"
-        if sum(any(m in text for m in marks) for text in texts) < TAGGED_SHARE * len(texts):
-            continue
-        if mark not in ("/", "+") and _are_vectors(cells, mark or " "):
-            return mark or " "
-        pieces = lists.Pieces(texts, mark)
-        if mark and (pieces.are_prose or not pieces.are_lists):
-            continue
-        if pieces.are_pairs and (mark in ("/", "+") or (not mark and named_as(cells.name) == "id")):
-            continue  # such as EUR/USD, or a customer's name
-        # Oversampling or a join may have copied every row.
-        copies = 1 if pieces.are_pairs else min(np.quantile(counts, 0.05), OFTEN - 1)
-        lone_share = counts[counts <= copies].sum() / counts.sum()
-        if pieces.repeat and lone_share > (0.05 if pieces.are_lists else 0.5):
-            return mark
-    return None
-
-
 def _infer(cells: Cells, notation: Notation, mark: str | None) -> Choice:
     """Choose a kind from the name, the type and the values. Numeric text counts as numbers."""
     if cells.name.rstrip().endswith(":token"):  # as RecBole's headers do
         return Choice("categorical", "named as a token")
     if cells.name.rstrip().endswith(":token_seq"):
         return Choice("tags", "named as tokens")
-    if cells.array is None and (reason := _why_several(cells, mark)):
-        return Choice("vector" if _are_vectors(cells, mark or "|") else "tags", reason)
+    if cells.array is None and (reason := why_several(cells, mark)):
+        return Choice("vector" if are_vectors(cells, mark or "|") else "tags", reason)
     if cells.is_declared_categorical:
         return Choice("categorical", "declared so by its type")
     if cells.array is not None:
@@ -175,43 +129,6 @@ def _infer(cells: Cells, notation: Notation, mark: str | None) -> Choice:
     if are_versions and len(distinct) < found.sum() and not named_as(cells.name):
         return Choice("categorical", "codes such as 3.1 and 3.10")
     return choice
-
-
-def _share(cells: Cells, chosen: list[bool]) -> float:
-    """Return the share of the filled rows that hold the chosen distinct values."""
-    if not any(chosen):
-        return 0.0
-    counts = cells.counts()
-    is_filled = [not values.is_missing(value) for value in cells.distinct]
-    return float(counts[chosen].sum() / max(counts[is_filled].sum(), 1))
-
-
-def _why_several(cells: Cells, mark: str | None) -> str | None:
-    """Return the reason to think that each cell holds several values, if there is one."""
-    if any(isinstance(value, values.COLLECTIONS) for value in cells.distinct):
-        return "lists"
-    if any(isinstance(value, str) and lists.printed(value) for value in sample_of(cells.distinct)):
-        found = [lists.printed(v) if isinstance(v, str) else None for v in cells.distinct]
-        is_list = [items is not None for items in found]
-        # Brackets alone make no list: "(not set)" is a category.
-        if _share(cells, is_list) > 0.5 and any(len(items or ()) > 1 for items in found):
-            return "printed lists"
-    if mark is None:
-        return None
-    return "the words of a text" if mark == WORDS else f"text separated by {mark!r}"
-
-
-def _are_vectors(cells: Cells, separator: str) -> bool:
-    """Whether lists are of one length, and hold measurements or flags rather than ids."""
-    with suppress(ValueError):
-        found = [lists.vector(value, separator) for value in sample_of(cells.distinct)]
-        sizes, numbers = set(map(len, found)) - {0}, np.concatenate(found)
-        numbers = numbers[~np.isnan(numbers)]
-        are_measured = ":float_seq" in cells.name or not _are_whole(numbers)
-        if len(sizes) == 1 and (are_measured or (min(sizes) > 2 and set(numbers) == {0, 1})):
-            cells.vectors(separator, None)  # the rest must be vectors too
-            return True
-    return False
 
 
 def _are_timestamps(cells: Cells, notation: Notation) -> bool:
@@ -248,14 +165,14 @@ def _of_words(cells: Cells, words: list[int], numbers: Array, repeats: Array) ->
         return Choice("categorical", "named like an id")
 
     marked = (text.strip() for text in texts.values() if _FORMATTING.search(text))
-    if sum(map(bool, map(_FORMATTED_NUMBER.fullmatch, marked))) > max(FEW_VALUES, len(words) / 2):
+    if sum(map(bool, map(FORMATTED_NUMBER.fullmatch, marked))) > max(FEW_VALUES, len(words) / 2):
         is_mistake = True  # amounts with separators, or in several currencies
     elif not len(numbers):
         return Choice("categorical", "not numbers")
     elif _of_numbers(cells.name, numbers, repeats).kind == "binned":
         # The words would change the kind. Only many of them, as in ticket codes, may do so.
         is_mistake = len(words) <= max(min(3, len(numbers) - 1), len(numbers) // 20) or (
-            number_rows > word_rows and not _are_whole(numbers)
+            number_rows > word_rows and not are_whole(numbers)
         )
     else:
         # "5+" or a common "never" is one more level of a scale. A rare plain word is a mistake.
@@ -270,7 +187,7 @@ def _of_words(cells: Cells, words: list[int], numbers: Array, repeats: Array) ->
 def _of_number_column(cells: Cells) -> Choice:
     column = cells.numbers()
     numbers, repeats = np.unique(column[~np.isnan(column)], return_counts=True)
-    if len(numbers) and _are_whole(numbers) and _are_row_numbers(cells, numbers, repeats):
+    if len(numbers) and are_whole(numbers) and are_row_numbers(cells, numbers, repeats):
         return Choice("drop", "it only numbers the rows")
     return _of_numbers(cells.name, numbers, repeats)
 
@@ -279,7 +196,7 @@ def _of_numbers(name: str, numbers: Array, repeats: Array) -> Choice:
     """Return the kind of a numeric column, from its sorted distinct values and their counts."""
     if not len(numbers):
         return Choice("categorical", "empty")
-    named, whole = named_as(name), _are_whole(numbers)
+    named, whole = named_as(name), are_whole(numbers)
     if named == "id":
         return Choice("categorical", "named like an id", not whole and len(numbers) > FEW_VALUES)
     is_amount = named == "amount" or not whole
@@ -293,22 +210,6 @@ def _of_numbers(name: str, numbers: Array, repeats: Array) -> Choice:
     if is_amount:
         return Choice("binned", "named like an amount" if whole else "numbers with fractions")
     return _of_integers(numbers, repeats)
-
-
-def _are_row_numbers(cells: Cells, numbers: Array, repeats: Array) -> bool:
-    """Whether whole numbers count the rows. Once shuffled or filtered, only a name shows that."""
-    n, name = len(numbers), cells.name.strip()
-    if _UNNAMED_INDEX.fullmatch(name):
-        return n > FEW_VALUES or repeats.max() == 1  # joined frames repeat their index
-    if repeats.max() > 1 or n < 3 or numbers[0] < 0:
-        return False
-    if _ROW_NUMBER.fullmatch(name.lower()):
-        return True
-    if _COUNTER.fullmatch(name.lower()):
-        return n > FEW_VALUES and n >= 0.1 * np.ptp(numbers)
-    is_named = named_as(name) or any(map(_TIME_WORDS.fullmatch, _words(name)))
-    counts_up = numbers[0] <= 1 and bool(np.all(np.diff(cells.numbers()) == 1))
-    return n > FEW_VALUES and counts_up and not is_named
 
 
 def _of_integers(numbers: Array, repeats: Array) -> Choice:
@@ -336,27 +237,3 @@ def _of_integers(numbers: Array, repeats: Array) -> Choice:
 
 def _are_round(numbers: Array) -> bool:
     return bool(np.mean(np.isin(numbers % 10, (0, 5, 9))) > 0.6)
-
-
-def _are_whole(numbers: Array) -> bool:
-    return bool(np.all(numbers == np.floor(numbers)))
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+", name)]
-
-
-def named_as(name: str) -> str | None:
-    """Whether a name such as userId or unit_price says "id" or "amount"."""
-    if name.rstrip().endswith(":float"):
-        return "amount"
-    if not (words := _words(name)):
-        return None
-    if _ID_WORDS.fullmatch(words[-1]) or words[0] == "id" or words[-1] == "code":
-        return "id"
-    if words[0] in ("n", "num") or "per" in words or words[:2] == ["number", "of"]:
-        return "amount"
-    is_amount = any(map(_AMOUNT_WORDS.fullmatch, words))
-    if _ID_ENDINGS.fullmatch(words[-1]):
-        return None if is_amount else "id"  # clicked_item is an id, but total_item may not be
-    return "amount" if is_amount else None

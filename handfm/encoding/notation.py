@@ -9,6 +9,8 @@ import numpy as np
 
 from handfm.encoding import values
 
+FEW_VALUES = 32  # up to this many distinct numbers can each have a feature
+OFTEN = 10  # a category in this many rows can be learnt by itself
 NEARLY_ALL = 0.9
 WORDS = ""  # the separator of a text, which is split into words
 HOURS, MINUTES = "h:mm", "m:ss"  # the units of a time, named by what "3:45" means in each
