@@ -1,4 +1,4 @@
-"""Factorization machines (FM, FFM, AFM) written by hand in NumPy and Numba.
+"""Factorization machines (FM, FFM, AFM, DeepFM) written by hand in NumPy and Numba.
 
 The names in `__all__`, here and in the modules listed there, are the public interface.
 Everything else is private. To read the source, begin with `reference/`, and then `training.py`.
@@ -10,6 +10,8 @@ from handfm.encoding.encoder import Encoder
 from handfm.estimators.classes import (
     AFMClassifier,
     AFMRegressor,
+    DeepFMClassifier,
+    DeepFMRegressor,
     FFMClassifier,
     FFMRegressor,
     FMClassifier,
@@ -28,6 +30,8 @@ __all__ = [
     "AFMClassifier",
     "AFMRegressor",
     "Classifier",
+    "DeepFMClassifier",
+    "DeepFMRegressor",
     "Encoder",
     "FFMClassifier",
     "FFMRegressor",

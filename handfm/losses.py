@@ -21,7 +21,8 @@ class Loss:
     name: str  # in hyperparameters and saved files, and of its function in `kernels.losses`
     value_and_derivative: Callable[[Array, Array], tuple[Array, Array]]  # of (score, y)
     metrics: tuple[str, ...]  # the first is the standard one
-    is_binary = False  # whether y is a label of ±1. Any other target has a unit and a scale
+    has_classes = False  # any other target has a unit and a scale
+    is_binary = False  # whether y is a label of ±1
     curvature: float | None = None  # an upper bound on its second derivative, if there is one
 
     def check_targets(self, y: Array) -> None:
@@ -64,9 +65,22 @@ class Loss:
             if metric in ("log_loss", "deviance"):  # scores keep what a probability would round off
                 return self.standard_metric(float(np.average(self.excess(scores, y), 0, weight)))
             if metric == "accuracy":
-                return metrics.accuracy(y, np.where(scores > 0, 1.0, -1.0), weight)
+                return metrics.accuracy(y, self.likeliest(scores), weight)
             predictions = scores if metric == "auc" else self.inverse_link(scores)
         return getattr(metrics, metric)(y, predictions, weight)
+
+    def validate(
+        self, metric: str | None, scores: Array, y: Array, weight: Array
+    ) -> tuple[dict[str, float], float]:
+        """Return the standard metric and the chosen one, and the latter as an error to minimize."""
+        metric = metric or self.metrics[0]
+        names = dict.fromkeys([self.metrics[0], metric])
+        found = {f"valid_{name}": self.measure(name, scores, y, weight) for name in names}
+        return found, found[f"valid_{metric}"] * (-1 if metric in HIGHER_IS_BETTER else 1)
+
+    def likeliest(self, scores: Array) -> Array:
+        """Return each row's most probable class, as y would give it."""
+        return np.where(scores > 0, 1.0, -1.0) if scores.ndim == 1 else 1.0 * scores.argmax(axis=1)
 
 
 class Logistic(Loss):
@@ -74,7 +88,7 @@ class Logistic(Loss):
 
     name, value_and_derivative = "logistic", staticmethod(reference.logistic)
     metrics = ("log_loss", "auc", "accuracy")
-    is_binary, curvature = True, 0.25
+    has_classes, is_binary, curvature = True, True, 0.25
 
     def inverse_link(self, scores: Array) -> Array:
         # The sigmoid. SciPy's takes longer to import than most predictions take to run.
@@ -94,6 +108,34 @@ class Logistic(Loss):
     def _share_positive(scales: Scales) -> float:
         """The share of positive labels, smoothed so that it is never 0 or 1."""
         return ((scales.mean + 1) / 2 * scales.rows + 0.5) / (scales.rows + 1)
+
+
+class Softmax(Loss):
+    """For three or more classes, with a score for each. y is the number of the class."""
+
+    name, value_and_derivative = "softmax", staticmethod(reference.softmax)
+    metrics, has_classes = ("log_loss", "accuracy"), True
+
+    def inverse_link(self, scores: Array) -> Array:
+        odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
+
+    def best_constant(self, scales: Scales) -> float:
+        return 0.0  # every class begins equally likely
+
+    def fill_scales(self, scales: Scales, fit_intercept: bool, dtype: str) -> Scales:
+        return scales
+
+
+class NormalizedLogistic(Softmax):
+    """For a logistic model of each class against the rest. Their probabilities are scaled to sum
+    to 1, which is the softmax of their logarithms. This measures such models, and trains none."""
+
+    def inverse_link(self, scores: Array) -> Array:
+        return super().inverse_link(-np.logaddexp(0, -scores))
+
+    def excess(self, scores: Array, y: Array) -> Array:
+        return super().excess(-np.logaddexp(0, -scores), y)
 
 
 class Squared(Loss):
@@ -168,7 +210,10 @@ class Poisson(Loss):
         return scales.mean or 0.5 / (scales.rows + 1)  # smoothed, so that it is never 0
 
 
-LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Logistic(), Squared(), Poisson())}
+LOSSES: dict[str, Loss] = {
+    loss.name: loss for loss in (Logistic(), Softmax(), Squared(), Poisson())
+}
+ONE_VS_REST = NormalizedLogistic()
 
 
 def _spread(scales: Scales, offset: float, dtype: str) -> float:

@@ -31,23 +31,30 @@ def log_loss(
 ) -> float:
     """The mean of -log(the probability given to the true label). Lower is better.
 
-    `probability` is that of the positive label, or the (n, 2) result of `predict_proba`. It is
-    clipped to [eps, 1 - eps], so the loss of a confident mistake is large but finite.
+    `probability` is that of the positive label, or the result of `predict_proba`, with a column
+    for each of the sorted labels. It is clipped to [eps, 1 - eps], so the loss of a confident
+    mistake is large but finite.
     """
-    positive = _is_positive(y_true)
     given = np.asanyarray(probability)
-    if _has_two_columns(given):
-        p_negative, p = (_numbers(column, "probability", len(positive)) for column in given.T)
+    if given.ndim == 2 and given.shape[1] > 2:
+        labels, place = np.unique(_labels(y_true, "y_true"), return_inverse=True)
+        if len(labels) != given.shape[1]:
+            raise ValueError(
+                f"y_true has {len(labels)} labels, and probability has {given.shape[1]} columns, "
+                "so they can't be matched. Score rows that include every class."
+            )
     else:
-        p = _numbers(given, "probability", len(positive))
-        p_negative = 1 - p
-    if min(p.min(), p_negative.min()) < 0 or np.abs(p + p_negative - 1).max() > 1e-3:
+        place = _is_positive(y_true).astype(np.intp)
+    columns = given.T if given.ndim == 2 and given.shape[1] > 1 else [given]
+    p = np.array([_numbers(column, "probability", len(place)) for column in columns])
+    p = np.vstack((1 - p, p)) if len(p) == 1 else p  # (classes, rows)
+    if p.min() < 0 or np.abs(p.sum(axis=0) - 1).max() > 1e-3:
         raise ValueError(
-            "probability must lie between 0 and 1, and two columns must sum to 1. Pass the "
+            "probability must lie between 0 and 1, and its columns must sum to 1. Pass the "
             "result of predict_proba, not of decision_function."
         )
     eps = float(np.finfo(given.dtype if given.dtype.kind == "f" else np.float64).eps)
-    p_true = np.clip(np.where(positive, p, p_negative), eps, 1 - eps)
+    p_true = np.clip(p[place, np.arange(len(place))], eps, 1 - eps)
     return _mean(-np.log(p_true), sample_weight)
 
 

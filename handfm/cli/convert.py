@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     outputs.add_output(parser)
     add("--to", choices=["libffm", "libsvm"], help="Default: libsvm for a name like x.libsvm.")
-    add("--task", choices=inputs.TASKS, help="binary writes two labels as 0 and 1.")
+    add("--task", choices=inputs.TASKS, help="Classes are written as 0, 1, 2 and so on.")
     add("--save-vocabulary", **outputs.FILE, help="Save the vocabulary.")
     add("--vocabulary", metavar="FILE", help="Number the features as this file or model does.")
     add("-q", "--quiet", action="store_true", help="Do not show the columns' kinds.")
@@ -83,7 +83,7 @@ def _fit_vocabulary(args: argparse.Namespace, file: DataFile, encoder: Encoder) 
     with file.naming_errors():
         counts = Stream(partial(inputs.training_chunks, file, args.chunk_rows), encoder).labels
         if file.target is not None:
-            if inputs.choose_task(args.task, counts) == "binary":
+            if inputs.choose_task(args.task, counts) == "classes":
                 classes = counts.classes()
             outputs.progress(args, targets.describe(classes))
     outputs.progress(args, encoder.summary())

@@ -1,4 +1,4 @@
-"""Train a linear model, FM, FFM and AFM on real flights, and compare them."""
+"""Train a linear model, FM, FFM, AFM and DeepFM on real flights, and compare them."""
 
 import argparse
 import sys
@@ -11,7 +11,7 @@ from handfm import datasets, metrics
 from handfm.cli import flags
 from handfm.encoding import frames
 from handfm.encoding.encoder import Encoder
-from handfm.estimators.classes import AFMClassifier, FFMClassifier, FMClassifier
+from handfm.estimators.classes import AFMClassifier, DeepFMClassifier, FFMClassifier, FMClassifier
 
 MAX_EPOCHS = 12
 FOOTNOTE = """
@@ -41,6 +41,7 @@ def run(args: argparse.Namespace) -> None:
         "FM": FMClassifier(**shared),
         "FFM": FFMClassifier(**shared),
         "AFM": AFMClassifier(**shared),
+        "DeepFM": DeepFMClassifier(**shared),
     }
 
     print("Will a flight from New York arrive more than 15 minutes late?")

@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     rows = f"{ROWS_TO_SHOW} to list, {ROWS_TO_AVERAGE} to average, and all with --by-column --csv"
     add("--rows", **flags.COUNT, help=f"Use the first N rows. Default: {rows}.")
+    add("--label", help="The class to explain, of three or more. Default: the predicted one.")
     add("--top", **flags.COUNT, help=f"Lines to show. Default: {TERMS}, or {VALUES} for --effect.")
     add("--csv", action="store_true", help="Write the whole table, for those four flags, as CSV.")
     add("--plot", **outputs.FILE, help="Plot the summary or the first row: .png, .svg or .pdf.")
@@ -53,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
 
     X = next(file.chunks((args.rows or ROWS_TO_AVERAGE) if is_summary else 1)).X
     with file.naming_errors():
-        explanation = model.explain(X)
+        explanation = model.explain(X, args.label)
     if is_summary:
         lines = _summary(explanation, args)
     elif args.csv:
@@ -81,13 +82,14 @@ def _rows(model: Any, file: DataFile, args: argparse.Namespace) -> Iterator[str]
     """Yield a paragraph for each row, with its score and its largest terms."""
     for X, _, _, first_row in file.chunks(min(args.rows or ROWS_TO_SHOW, args.chunk_rows)):
         with file.naming_errors(first_row):
-            explanation = model.explain(X)
-            p = model.predict_proba(X)[:, 1] if isinstance(model, Classification) else None
+            explanation = model.explain(X, args.label)
+            p = model.predict_proba(X) if isinstance(model, Classification) else None
             for row in range(len(explanation)):
                 terms = largest_terms(explanation, row, args.top, args.by_column)
                 text = f"row {first_row + row + 1}: score {sum(t.value for t in terms):.6g}"
                 if p is not None:
-                    text += f", P({model.classes_.tolist()[1]!r}) = {p[row]:.4g}"
+                    c = explanation._classes[row] if p.shape[1] > 2 else 1
+                    text += f", P({model.classes_.tolist()[c]!r}) = {p[row, c]:.4g}"
                 for names, value, attention in terms:
                     share = "" if attention is None else f"  (attention {attention:.0%})"
                     text += "\n" + _line(f"{value:+.5g}", " × ".join(names) + share)
@@ -101,7 +103,7 @@ def _totals(
     chunk_rows = min(args.chunk_rows, args.rows or CELLS, math.ceil(CELLS / len(names)))
     for X, _, _, first_row in file.chunks(chunk_rows):
         with file.naming_errors(first_row):
-            table = model.explain(X).column_totals()
+            table = model.explain(X, args.label).column_totals()
             if list(table) != names:
                 raise ValueError("A field here is not among the model's. Leave its entries out.")
         for row in np.column_stack(list(table.values())):

@@ -15,6 +15,9 @@ from handfm.estimators.classes import ESTIMATORS
 from handfm.io.data_file import DataFile
 from handfm.io.header import comma_list
 
+_SIGNATURES = {
+    family: inspect.signature(owner).parameters for (family, _), owner in ESTIMATORS.items()
+}
 PARAMETERS = {
     name: parameter
     for owner in (*ESTIMATORS.values(), Encoder)
@@ -27,11 +30,13 @@ _RENAMED = {"random_state": "seed", "separator": "tag_separator"}
 _ALIASES = {"n_factors": ["-k"], "max_epochs": ["--epochs"], "random_state": ["--random-state"]}
 _HELP = {  # for the flags that no docstring describes in the terms of the command line
     "learning_rate": "The step size, or auto.",
+    "dropout": "The share of AFM's pooled vector, or of DeepFM's hidden units, that a step drops.",
+    "hidden_sizes": "The number of units in each of DeepFM's hidden layers.",
     "patience": "Stop after this many epochs without improvement.",
     "use_attention": "Without attention, AFM is exactly FM.",
     "random_state": "The random seed, which makes the run reproducible.",
     "class_weight": "'balanced', or LABEL=WEIGHT,LABEL=WEIGHT. It shifts the probabilities.",
-    "fields": "For FFM on libsvm text: the field of feature 0, of feature 1, and so on.",
+    "fields": "For FFM or DeepFM on libsvm text: the field of feature 0, of feature 1, and so on.",
     "validation_fraction": "The fraction of rows in the validation set, without --valid.",
     "refit": "End with a refit that includes the validation set. auto does so without --valid.",
 }
@@ -68,6 +73,9 @@ def add_hyperparameters(
             how = ON_OR_OFF
         elif "Sequence" in annotation:
             how = NAMES
+        by_model = {model: own[name].default for model, own in _SIGNATURES.items() if name in own}
+        if len(set(by_model.values())) > 1:
+            default = ", ".join(f"{value} for {model}" for model, value in by_model.items())
         text = _help(described.get(name, ""), default if names in (OF_MODELS, OF_ENCODER) else None)
         group.add_argument(flag(name), *_ALIASES.get(name, []), help=text, **how)
     return group
@@ -103,6 +111,8 @@ def given_hyperparameters(args: argparse.Namespace, estimator: type) -> dict[str
             )
     if all(item.isdecimal() for item in given.get("fields", "-")):
         given["fields"] = [int(item) for item in given["fields"]]
+    if "hidden_sizes" in given:
+        given["hidden_sizes"] = list(map(_number_or_text, given["hidden_sizes"]))
     if given.get("class_weight", "balanced") != "balanced":
         given["class_weight"] = dict(map(_label_and_weight, comma_list(str(given["class_weight"]))))
     return given
@@ -183,6 +193,7 @@ def _descriptions() -> dict[str, str]:
 
 def _help(description: str, default: Any) -> str:
     shown = {True: "on", False: "off"}[default] if isinstance(default, bool) else default
+    shown = ",".join(map(str, shown)) if isinstance(shown, tuple) else shown
     text = description if default is None else f"{description} Default: {shown}."
     text = re.sub(r"`(\w+)`", lambda name: flag(name[1]) if name[1] in OF_MODELS else name[1], text)
     return text.replace("%", "%%").strip()

@@ -12,7 +12,7 @@ from handfm.cli import flags
 from handfm.data.configurable import require_valid
 from handfm.data.messages import warn
 from handfm.encoding.frames import listed
-from handfm.encoding.targets import MANY, LabelCounts
+from handfm.encoding.targets import LabelCounts
 from handfm.estimators.evaluating import schema_of
 from handfm.estimators.hyperparameters import CHECKS
 from handfm.estimators.loading import load, load_libffm_model
@@ -25,7 +25,8 @@ from handfm.io.delimited import LAYOUT
 from handfm.io.opening import Copy, FilePath, parts_of, starts_with, undecodable_line
 from handfm.storage.libffm import NotLibffmError
 
-TASKS = ("binary", "regression")
+TASKS = ("binary", "multiclass", "regression")
+FEW_LABELS = 30  # integers, which may as well be classes
 ZIP_SIGNATURE = b"PK\x03\x04"  # the first bytes of an .npz file
 
 
@@ -165,14 +166,16 @@ def with_target(file: DataFile, saved_name: str | None) -> DataFile:
 
 
 def choose_task(given: str | None, labels: LabelCounts) -> str:
-    """Return the task that was given. Otherwise more than two numbers mean a regression."""
+    """Return "classes" or "regression". Words are classes, and three or more numbers are not."""
     numbers = labels.numbers or []
-    if given is None and 2 < len(numbers) <= MANY and all(y.is_integer() for y in numbers):
+    if given is None and 2 < len(numbers) <= FEW_LABELS and all(y.is_integer() for y in numbers):
         warn(
             f"The target takes {len(numbers)} integer values, so the task is taken to be "
-            "regression. Give --task regression to confirm that. A classifier needs two classes."
+            "regression. Give --task regression to confirm that, or --task multiclass for classes."
         )
-    return given or ("regression" if len(numbers) > 2 else "binary")
+    if given in (None, "binary"):
+        labels.require_no_stray(only_two=given == "binary")
+    return "regression" if given == "regression" or (not given and len(numbers) > 2) else "classes"
 
 
 def training_chunks(file: DataFile, chunk_rows: int) -> Iterator[Chunk]:

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, **outputs.FILE, help="The .npz to write.")
     models = [*dict.fromkeys(model for model, _ in ESTIMATORS), "recommender"]
     add("--model", type=str.lower, choices=models, help="Default: ffm for libffm text, or else fm.")
-    add("--task", choices=inputs.TASKS, help="Default: binary if there are two labels.")
+    add("--task", choices=inputs.TASKS, help="Default: regression for three or more numbers.")
     add("--valid", metavar="FILE", help="The validation set, in the format of DATA.")
     add("--stream", action="store_true", help="Keep only one chunk of DATA in memory.")
     add("--history", **outputs.FILE, help="Write the losses as .csv or as an image.")
@@ -69,7 +69,7 @@ def _train_supervised(args: argparse.Namespace) -> None:
         file = inputs.with_target(inputs.data_file(args, args.data), None)
         encoder = flags.given_encoder(args, file)
         # Refuse bad flags before a long file is read, except the metric, which depends on the task.
-        model = _new_model(args, file, args.task or "binary")
+        model = _new_model(args, file, "regression" if args.task == "regression" else "classes")
         check_hyperparameters(model.set_params(metric=None))
         file = replace(file, dtype=model.dtype, is_numeric=numeric_columns(encoder))
         if file.format == "libffm" and is_marked(next(file.chunks(1)).X):
@@ -114,6 +114,8 @@ def _resume(args: argparse.Namespace) -> tuple[Any, DataFile]:
     """Return the model of --resume and DATA. `fit` refuses any other change of the model."""
     model = inputs.read_model(args.resume)
     family, task = next(key for key, kind in ESTIMATORS.items() if isinstance(model, kind))
+    if task == "classes":
+        task = "binary" if len(model.classes_) == 2 else "multiclass"
     if args.model not in (None, family) or args.task not in (None, task):
         raise ValueError(
             f"{args.resume} has --model {family} and --task {task}, which can't change. Leave out "

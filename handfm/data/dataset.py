@@ -33,6 +33,7 @@ class Dataset:
     linear_only: Array = field(default_factory=lambda: np.empty(0, np.intp))  # feature numbers
     feature_fields: Array | None = None  # (features,) given if a table says where each belongs
     other_features: dict[int, int] = field(default_factory=dict)  # each field's `<other>`, if any
+    knots: Array = field(default_factory=lambda: np.empty(0, np.intp))  # of smooth columns
     n_copies: float = 1.0  # how often the average row is there, if its copies could not be removed
 
     def __iter__(self) -> Iterator[Examples]:
@@ -40,7 +41,9 @@ class Dataset:
 
     @cached_property
     def statistics(self) -> DataStatistics:
-        return DataStatistics(self.chunks, self.shape[0], self.linear_only, self.n_copies)
+        return DataStatistics(
+            self.chunks, self.shape[0], self.linear_only, self.knots, self.n_copies
+        )
 
     def weighted(self, class_weights: Array) -> Dataset:
         chunks = (chunk.weighted(class_weights) for chunk in self)
@@ -72,11 +75,9 @@ class Dataset:
             is_valid[max(n - round(fraction * n), 1) :] = True
         else:  # a stratified split, which keeps the proportions of the classes
             rng = np.random.default_rng([seed, SPLIT])
-            strata = examples.y > 0 if self.has_classes else np.zeros(n, bool)
+            strata = examples.y if self.has_classes else np.zeros(n)
             for stratum in np.unique(strata):
-                members = np.flatnonzero(strata == stratum)
-                if len(members) < 2:
-                    return None
+                members = np.flatnonzero(strata == stratum)  # a class of one row is only trained on
                 count = min(max(round(fraction * len(members)), 1), len(members) - 1)
                 is_valid[rng.choice(members, count, replace=False)] = True
         training_set = replace(self, chunks=[examples.take(~is_valid)])

@@ -14,7 +14,7 @@ class Examples(NamedTuple):
     """Labelled rows."""
 
     rows: Rows
-    y: Array  # (rows,) ±1 for a classifier, and otherwise the real target
+    y: Array  # (rows,) the real target, ±1 for two classes, or else the class's number
     weight: Array  # (rows,)
 
     def take(self, chosen: Array | slice) -> Examples:
@@ -22,7 +22,8 @@ class Examples(NamedTuple):
 
     def weighted(self, class_weights: Array) -> Examples:
         """Apply the weight of each class, and drop the rows whose weight is then 0."""
-        result = self._replace(weight=self.weight * class_weights[(self.y > 0).astype(np.intp)])
+        classes = np.clip(self.y, 0, len(class_weights) - 1).astype(np.intp)
+        result = self._replace(weight=self.weight * class_weights[classes])
         return result if result.weight.all() else result.take(result.weight > 0)
 
 

@@ -35,7 +35,12 @@ class DataStatistics:
     """
 
     def __init__(
-        self, chunks: Iterable[Examples], n_features: int, linear_only: Array, n_copies: float = 1
+        self,
+        chunks: Iterable[Examples],
+        n_features: int,
+        linear_only: Array,
+        knots: Array,
+        n_copies: float = 1,
     ) -> None:
         self.features: Any = slice(0, n_features)
         if isinstance(chunks, list) and sum(len(c.rows.indices) for c in chunks) < n_features / 8:
@@ -43,7 +48,7 @@ class DataStatistics:
             n_features = len(self.features)
         self.counts = np.zeros(n_features)  # rows that have each feature
         self.squares = np.zeros(n_features)  # the sum of its x²
-        self.linear_only = linear_only
+        self.linear_only, self.knots = linear_only, knots
         self.n_rows = self.longest = 0
         self.entries = self.pairs = 0.0  # summed over the rows, without the linear-only features
         self.weight = self.mean = self.variance = 0.0  # the total weight, and y's weighted moments
@@ -110,6 +115,10 @@ class DataStatistics:
         lengths = np.diff(rows.indptr)
         self.n_rows += len(rows)
         self.entries += float(lengths.sum())
+        if len(self.knots):  # a smooth column's entries make one vector, so they count as one
+            continues = np.diff(np.asarray(rows.fields), prepend=-1) == 0
+            continues[rows.indptr[:-1][lengths > 0]] = False
+            self.entries -= np.count_nonzero(continues & np.isin(rows.indices, self.knots))
         self.pairs += float(np.sum(lengths * (lengths - 1) / 2))
 
     def _add_targets(self, y: Array, weight: Array) -> None:

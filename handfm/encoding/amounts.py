@@ -84,7 +84,9 @@ SCALED_LIMIT = 10.0  # standard deviations; a larger value is clipped to this
 _NEGLIGIBLE = 1e-30  # a scaled value below this is no entry, and might be 0 in float32
 
 
-class _Numeric(Column):
+class Numeric(Column):
+    """A cell is one number. Beside numbers with a unit, common words have features too."""
+
     seen = EMPTY  # until the column is fitted
 
     def read(self, cells: Cells) -> Any:
@@ -93,8 +95,31 @@ class _Numeric(Column):
     def count(self, reading: Any) -> None:
         self.seen = add_counts(self.seen, reading)
 
+    def labels(self) -> Iterator[str]:
+        """Yield what follows the column's name in the name of each feature for numbers."""
+        raise NotImplementedError
 
-class Binned(_Numeric):
+    def width(self) -> int:
+        return 1 + sum(1 for _ in self.labels()) + len(self.notation.words)
+
+    def names(self) -> Iterator[tuple[int, str]]:
+        yield from super().names()
+        labels = [*self.labels(), *(f"={word}" for word in self.notation.words)]
+        yield from enumerate((self.name + label for label in labels), self.start + 1)
+
+    def not_a_number(self, value: Any) -> int:
+        """Return the feature of a cell without a number: that of its word, or `<missing>`."""
+        word, words = self.notation.word(value), self.notation.words
+        is_common = word in words
+        return self.start + (self.width() - len(words) + words.index(word) if is_common else 0)
+
+    def not_numbers(self, cells: Cells) -> Array:
+        if not self.notation.words:
+            return np.full(len(cells), self.start)
+        return np.array(cells.read(self.not_a_number))[cells.codes]
+
+
+class Binned(Numeric):
     """A feature for each range of values, so that the effect need not be linear."""
 
     kind = "binned"
@@ -103,33 +128,22 @@ class Binned(_Numeric):
     def finish_fit(self, n_bins: int, hash_size: int) -> None:
         self.edges, self.seen = bin_edges(self.seen, n_bins), EMPTY
 
-    def width(self) -> int:
-        return 2 + len(self.edges) + len(self.notation.words)
-
-    def names(self) -> Iterator[tuple[int, str]]:
-        yield from super().names()
+    def labels(self) -> Iterator[str]:
         bounds = ["-inf", *(repr(edge).removesuffix(".0") for edge in self.edges), "inf"]
-        bins = [f"[{low}, {high})" for low, high in pairwise(bounds)]
-        for feature, label in enumerate([*bins, *self.notation.words], self.start + 1):
-            yield feature, f"{self.name}={label}"
+        return (f"=[{low}, {high})" for low, high in pairwise(bounds))
 
     def encode(self, cells: Cells) -> Entries:
-        if self.notation.words:
-            return Entries(np.array([j for ((j, _),) in cells.read(self.encode_one)])[cells.codes])
         numbers = cells.numbers(self.notation)
         features = self.start + 1 + np.searchsorted(self.edges, numbers, side="right")
-        features[np.isnan(numbers)] = self.start
-        return Entries(features)
+        return Entries(np.where(np.isnan(numbers), self.not_numbers(cells), features))
 
     def encode_one(self, value: Any) -> list[tuple[int, float]]:
-        number = self.notation.number(value)
-        place = 0 if math.isnan(number) else 1 + bisect_right(self.edges, number)
-        if not place and (word := self.notation.word(value)) in self.notation.words:
-            place = 2 + len(self.edges) + self.notation.words.index(word)
-        return [(self.start + place, 1.0)]
+        if math.isnan(number := self.notation.number(value)):
+            return [(self.not_a_number(value), 1.0)]
+        return [(self.start + 1 + bisect_right(self.edges, number), 1.0)]
 
 
-class Scaled(_Numeric):
+class Scaled(Numeric):
     """One feature, whose value is (number - centre) / scale."""
 
     kind = "scaled"
@@ -139,9 +153,8 @@ class Scaled(_Numeric):
     def finish_fit(self, n_bins: int, hash_size: int) -> None:
         (self.centre, self.scale), self.seen = centre_and_scale(self.seen), EMPTY
 
-    def names(self) -> Iterator[tuple[int, str]]:
-        yield from super().names()
-        yield self.start + 1, self.name
+    def labels(self) -> Iterator[str]:
+        yield ""
 
     def encode(self, cells: Cells) -> Entries:
         numbers = cells.numbers(self.notation)

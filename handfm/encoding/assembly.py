@@ -8,6 +8,7 @@ import numpy as np
 from handfm.data.rows import Array, spans
 from handfm.encoding.column import Column, Entries
 from handfm.encoding.frames import CellError
+from handfm.encoding.smooth import Smooth
 
 Arrays = tuple[Array, Array, Array, Array]  # indptr, features, values, fields
 
@@ -77,6 +78,11 @@ class FeatureNames(Sequence[str]):
     def other_features(self) -> dict[int, int]:
         """Return the number of the feature `<other>`, for each field that has one."""
         return {field: c.other for field, c in enumerate(self._columns) if hasattr(c, "other")}
+
+    def knots(self) -> Array:
+        """Return the numbers of the features that are knots of smooth columns."""
+        smooth = [column for column in self._columns if isinstance(column, Smooth)]
+        return np.array([c.first_knot + i for c in smooth for i in range(len(c.knots))], np.intp)
 
     def __len__(self) -> int:
         return self._count

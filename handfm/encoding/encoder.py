@@ -35,13 +35,14 @@ class Encoder(Configurable):
     Parameters
     ----------
     kinds : dict, optional
-        A column's name, and one of "categorical", "scaled", "binned", "tags", "vector",
+        A column's name, and one of "categorical", "smooth", "scaled", "binned", "tags", "vector",
         "timestamp", "hashed" or "drop". The rest are inferred, and `summary()` shows how.
     min_count : int or "auto"
         A category seen fewer times is `<other>`. "auto" is 1, or 2 in a column of unique
         values, such as email addresses, and for the words of a text.
     n_bins : int or "auto"
-        About how many quantile bins a binned column has. "auto" grows with the rows, to 32.
+        About how many intervals between quantiles a smooth or a binned column has. "auto" grows
+        with the rows, to 32.
     hash_size : int
         How many features the categories of a hashed column share.
     separator : str
@@ -83,7 +84,7 @@ class Encoder(Configurable):
         self.separator = separator
 
     def fit(self, table: Any, y: Any = None) -> Encoder:
-        """Choose each column's kind, and learn its categories, bins or scale. y is ignored."""
+        """Choose each column's kind, and learn its categories, knots or scale. y is ignored."""
         fitting.fit(self, table)
         return self
 
@@ -94,7 +95,7 @@ class Encoder(Configurable):
     def partial_fit(self, table: Any, y: Any = None) -> Encoder:
         """Add this table's new categories after the existing features, which keep their numbers.
 
-        Kinds, bins and scales stay as first fitted. Counts of rare categories add up from
+        Kinds, knots and scales stay as first fitted. Counts of rare categories add up from
         call to call, except that the same table twice in a row counts once.
         """
         self._extended(table)
@@ -261,7 +262,7 @@ class Encoder(Configurable):
 def fit_chunks(encoder: Encoder, chunks: Iterable[Any]) -> Encoder:
     """Fit on a stream of tables, in one pass. A `CellError` counts rows from its start.
 
-    Kinds come from the first rows. Categories, bins and scales come from all of them.
+    Kinds come from the first rows. Categories, knots and scales come from all of them.
     """
     stream = iter(chunks)
     fitting.fit(encoder, fitting.head(stream), stream)

@@ -12,9 +12,11 @@ from handfm.encoding.categories import Categorical, Hashed, Tags, TimePart
 from handfm.encoding.cells import Cells, as_list, cells_of, digest
 from handfm.encoding.column import Column
 from handfm.encoding.kinds import Choice
+from handfm.encoding.smooth import Smooth
 
 KINDS: dict[str, type[Column]] = {
-    column.kind: column for column in (Categorical, Scaled, Binned, Tags, Hashed, TimePart, Vector)
+    column.kind: column
+    for column in (Categorical, Smooth, Scaled, Binned, Tags, Hashed, TimePart, Vector)
 }
 STREAM_SAMPLE = 50_000  # a stream's kinds are chosen from at least this many rows
 MAX_BINS = 2**16
@@ -98,9 +100,10 @@ def _count(columns: list[Column], cells: Mapping[str, Cells]) -> int:
 
 def _number(encoder: Any, columns: list[Column], n_rows: int, min_count: int | None) -> int:
     """Number the features, column by column, and return how many there are."""
-    n_bins = kinds.default_n_bins(n_rows) if encoder.n_bins == "auto" else int(encoder.n_bins)
     n_features = 0
     for column in columns:
+        is_auto = encoder.n_bins == "auto"
+        n_bins = kinds.default_n_bins(n_rows, column.kind) if is_auto else int(encoder.n_bins)
         column.finish_fit(n_bins, int(encoder.hash_size))
         column.start = n_features
         n_features += column.width()

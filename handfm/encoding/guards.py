@@ -27,7 +27,7 @@ def warn_of_guesses(choices: Mapping[str, kinds.Choice]) -> None:
         warn(
             f"The column{'s' * (len(guessed) > 1)} {listed(guessed)} could hold ids or amounts, "
             "and the summary shows what handfm guessed. Set the kind to 'categorical' "
-            f"for ids, 'binned' for amounts or 'drop' for row numbers, as in {example}."
+            f"for ids, 'smooth' for amounts or 'drop' for row numbers, as in {example}."
         )
 
 

@@ -37,9 +37,9 @@ _HAS_CLOCK = re.compile(r"(?<![\w:])[012]?\d(:[0-5]\d){1,2}(?![\da-f:])")
 _FORMATTING = re.compile(r"[$€£¥₹%,]")
 
 
-def default_n_bins(n_rows: int) -> int:
-    """More rows can fill more bins: 8 for 500 rows, and 32 from about 31,000."""
-    return min(max(round(n_rows ** (1 / 3)), 4), 32)
+def default_n_bins(n_rows: int, kind: str) -> int:
+    """More rows can fill more bins: 8 for 500 rows. Interpolation needs a quarter fewer."""
+    return min(max(round(n_rows ** (1 / 3) * (0.75 if kind == "smooth" else 1)), 4), 32)
 
 
 class Choice(NamedTuple):
@@ -54,14 +54,14 @@ def choose(cells: Cells, asked: str | None, separator: str, more_to_come: bool) 
     written = sample_of(cells.distinct) if cells.array is None else []
     sample = [v for v in written if isinstance(v, _WRITTEN) and not values.is_missing(v, "numbers")]
     date_order = date_order_of(sample, cells.name) if asked in (None, "timestamp") else ""
-    unit = unit_of(sample) if asked in (None, "binned", "scaled") else ""
+    unit = unit_of(sample) if asked in (None, "smooth", "binned", "scaled") else ""
     notation, mark = Notation(unit=unit, date_order=date_order), None
     if written and asked in (None, "tags", "vector") and not (unit or date_order):
         mark = separator_of(cells, separator, asked is not None)
     choice = Choice(asked, "as asked") if asked else _infer(cells, notation, mark)
     is_tiny_start = more_to_come and len(cells) <= FEW_VALUES
-    if is_tiny_start and choice.kind == "binned" and not (asked or unit):
-        choice = Choice("categorical", "amounts, in too few rows for bins", notation=_AMOUNTS)
+    if is_tiny_start and choice.kind == "smooth" and not (asked or unit):
+        choice = Choice("categorical", "amounts, in too few rows for knots", notation=_AMOUNTS)
     n_clocks = sum(bool(_HAS_CLOCK.search(str(value))) for value in sample)
     is_unread = not (asked or unit or date_order) and n_clocks >= NEARLY_ALL * len(sample)
     if is_unread and n_clocks > FEW_VALUES and _seldom_repeat(cells.counts()):
@@ -80,10 +80,10 @@ def choose(cells: Cells, asked: str | None, separator: str, more_to_come: bool) 
 
 
 def _common_words(cells: Cells, notation: Notation, kind: str) -> tuple[str, ...]:
-    """Return the cells without the column's unit that get a feature beside its bins."""
+    """Return the cells without the column's unit that get a feature beside its numbers."""
     words, counts = cells.read(notation.word), cells.counts()
     if kind == "scaled" and (odd := [code for code, word in enumerate(words) if word]):
-        problem = f"the cell is not in the column's unit, {notation.unit!r}. Use the kind 'binned'."
+        problem = f"the cell is not in the column's unit, {notation.unit!r}. Use the kind 'smooth'."
         raise CellError(cells.name, cells.first_row(odd), problem)
     common = {word: n for word, n in zip(words, counts, strict=True) if word and n > 1}
     return tuple(sorted(common, key=lambda word: (-common[word], word))[:FEW_VALUES])
@@ -151,7 +151,7 @@ def _of_quantities(cells: Cells, notation: Notation) -> Choice:
     is_amount = named == "amount" or _FORMATTING.search(notation.unit) or _seldom_repeat(repeats)
     if is_amount and named != "id" and len(repeats) > min(FEW_VALUES, max(len(cells) / 2, 4)):
         return Choice(
-            "binned", "times, in hours" if ":" in notation.unit else "numbers with a unit"
+            "smooth", "times, in hours" if ":" in notation.unit else "numbers with a unit"
         )
     return Choice("categorical", "not plain numbers")
 
@@ -164,12 +164,13 @@ def _of_words(cells: Cells, words: list[int], numbers: Array, repeats: Array) ->
     if named_as(cells.name) == "id":
         return Choice("categorical", "named like an id")
 
+    is_continuous = len(numbers) > min(FEW_VALUES, max(number_rows / 2, 2))
     marked = (text.strip() for text in texts.values() if _FORMATTING.search(text))
     if sum(map(bool, map(FORMATTED_NUMBER.fullmatch, marked))) > max(FEW_VALUES, len(words) / 2):
         is_mistake = True  # amounts with separators, or in several currencies
     elif not len(numbers):
         return Choice("categorical", "not numbers")
-    elif _of_numbers(cells.name, numbers, repeats).kind == "binned":
+    elif is_continuous and _of_numbers(cells.name, numbers, repeats).kind == "smooth":
         # The words would change the kind. Only many of them, as in ticket codes, may do so.
         is_mistake = len(words) <= max(min(3, len(numbers) - 1), len(numbers) // 20) or (
             number_rows > word_rows and not are_whole(numbers)
@@ -200,16 +201,27 @@ def _of_numbers(name: str, numbers: Array, repeats: Array) -> Choice:
     if named == "id":
         return Choice("categorical", "named like an id", not whole and len(numbers) > FEW_VALUES)
     is_amount = named == "amount" or not whole
-    # In a small table every column has few values. Amounts show there by seldom repeating.
-    seldom_repeat = len(numbers) > max(repeats.sum() / 2, 2)
     if not is_amount and 2**53 <= np.abs(numbers).max() <= 2**64:
         return Choice("categorical", "integers too long for a float", True)
-    if len(numbers) <= FEW_VALUES and not (is_amount and seldom_repeat):
+    if is_amount and len(numbers) > 2:
+        return Choice("smooth", "named like an amount" if whole else "numbers with fractions")
+    if len(numbers) <= FEW_VALUES:
+        if _rise_and_fall(numbers, repeats):  # each gets a knot, so even a code would lose nothing
+            return Choice("smooth", "few integers, which thin out as counts do")
         notation = _AMOUNTS._replace(is_amount=is_amount)
         return Choice("categorical", "few distinct numbers", notation=notation)
-    if is_amount:
-        return Choice("binned", "named like an amount" if whole else "numbers with fractions")
     return _of_integers(numbers, repeats)
+
+
+def _rise_and_fall(numbers: Array, repeats: Array) -> bool:
+    """Whether the counts of a few integers form one hill. Those of codes are level, or jagged."""
+    if len(numbers) < 5 or np.median(np.diff(numbers)) > 1:
+        return False
+    heights = np.sqrt(repeats)  # chance moves each of these by about a half
+    climb = np.abs(np.diff(heights, prepend=0, append=0)).sum() / 2
+    return bool(
+        heights.max() > 3 * heights.min() and climb < 1.1 * heights.max() + len(heights) / 4
+    )
 
 
 def _of_integers(numbers: Array, repeats: Array) -> Choice:
@@ -217,10 +229,10 @@ def _of_integers(numbers: Array, repeats: Array) -> Choice:
     low, high = float(numbers[0]), float(numbers[-1])
     filled = len(numbers) / (high - low + 1)  # the share of the range that occurs
     if np.mean(numbers < 0) > 0.05 and max(-low, high) < 1e8:  # hashes are signed too, but huge
-        return Choice("binned", "integers of both signs")
+        return Choice("smooth", "integers of both signs")
     thins_out = filled < 0.9 and repeats[:5].sum() > repeats.sum() / 2
     if len(numbers) <= 100 and low <= 1 and thins_out:
-        return Choice("binned", "counts: mostly small, with a thin tail")
+        return Choice("smooth", "counts: mostly small, with a thin tail")
     if repeats.sum() >= 2 * len(numbers):
         if filled >= 0.9 and low in (0, 1):
             return Choice("categorical", f"integers that number things from {low:.0f}", True)
@@ -232,7 +244,7 @@ def _of_integers(numbers: Array, repeats: Array) -> Choice:
         peaks = numbers[1:-1][is_peak]
         if len(peaks) >= max(3, 0.03 * len(numbers)) and not _are_round(peaks):
             return Choice("categorical", "integers far commoner than their neighbours", True)
-    return Choice("binned", "many distinct integers", True)
+    return Choice("smooth", "many distinct integers", True)
 
 
 def _are_round(numbers: Array) -> bool:

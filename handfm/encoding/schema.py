@@ -32,12 +32,13 @@ class Schema:
     n_features: int = 0
     n_fields: int = 0
     encoder: Encoder | None = None
-    column_fields: Array | None = None  # FFM's field for each column of a matrix
+    column_fields: Array | None = None  # the field of each column of a matrix
     feature_names: Sequence[str] | None = None
     field_names: Sequence[str] | None = None
     given_fields: Any = None  # the hyperparameter that `column_fields` was last found to agree with
     centres: Rows | None = None  # one row, which is subtracted from every row
-    classes: Array | None = None  # a classifier's two labels, of which the second is positive
+    classes: Array | None = None  # a classifier's labels. Of two, the second is positive
+    mean_totals: Array | None = None  # (scores, 1 + columns), which centre the explanations
     target_name: str | None = None  # the column that the command line trained on
     source: dict[str, Any] = field(default_factory=dict)  # how the training input was read
 
@@ -45,6 +46,10 @@ class Schema:
     def shape(self) -> tuple[int, int]:
         """How many features and fields a model needs. Without fields, each column is one."""
         return self.n_features, self.n_fields or self.n_features
+
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
 
     @cached_property
     def numbering(self) -> Numbering | None:
@@ -190,7 +195,7 @@ class Schema:
             schema = replace(schema, n_fields=rows.n_fields, field_names=rows.field_names)
         if self.field_aware and schema.n_fields > MAX_FIELDS:
             raise ValueError(
-                f"X has {schema.n_fields:,} fields, and FFM's limit is {MAX_FIELDS:,}. Number the "
+                f"X has {schema.n_fields:,} fields, and the limit is {MAX_FIELDS:,}. Number the "
                 "fields from 0 without gaps, or use FM."
             )
         return schema, schema._finished(rows)
@@ -215,7 +220,7 @@ class Schema:
     def _with_column_fields(self, rows: Rows) -> Rows:
         if self.column_fields is None:
             raise ValueError(
-                "This FFM was fitted with a field for each entry, and X has no fields. Pass Rows "
+                "This model was fitted with a field for each entry, and X has no fields. Pass Rows "
                 "with fields, as read_libffm and Encoder make them."
             )
         given = rows.indptr, rows.indices, rows.values, self.column_fields[rows.indices]
@@ -311,7 +316,7 @@ def _column_fields(fields: Any, n_columns: int) -> tuple[Array, list[str] | None
     if fields is None:
         if n_columns > MAX_IMPLICIT_FIELDS:
             raise ValueError(
-                f"X has {n_columns:,} columns and no fields, and FFM makes each column a field "
+                f"X has {n_columns:,} columns and no fields, and each column becomes a field "
                 f"only up to {MAX_IMPLICIT_FIELDS}. Give each column's, as {option('fields')}."
             )
         return np.arange(n_columns, dtype=np.int32), None

@@ -2,7 +2,8 @@
 
 There is one rule for class labels, in Python and on the command line. Two labels are the same if
 they are the same category apart from letter case. So 1, 1.0 and "true" are one label, and so are
-"Yes" and " yes". The classes are sorted, as scikit-learn requires, and the second is positive.
+"Yes" and " yes". The classes are sorted, as scikit-learn requires. Of two, the second is
+positive.
 """
 
 import math
@@ -18,6 +19,7 @@ import numpy as np
 from handfm.data.messages import either, setting, warn
 from handfm.data.rows import Array
 from handfm.encoding.frames import CellError
+from handfm.encoding.notation import FEW_VALUES
 from handfm.encoding.values import category, compact, number_or_word, shown
 
 # For the largest sample weight. Weighted gradients, and their squares, must fit in float32.
@@ -82,15 +84,16 @@ def _of_one_type(y: Array) -> Array:
 
 
 def numbers(y: Any, n_rows: int, classes: Array | None) -> Array:
-    """Return the targets as a loss takes them: ±1 for the classes, or else float64."""
+    """Return the targets as a loss takes them: ±1 for two classes, and from 0 for more."""
     y = flat_target(y, n_rows)
     if classes is not None:
-        return signs(y, classes)
+        places = class_numbers(y, classes)
+        return 2.0 * places - 1 if len(classes) == 2 else 1.0 * places
     try:
         real = y.astype(np.float64)
     except ValueError:
         row = next((i for i, label in enumerate(y) if number_or_word(label) is None), 0)
-        cure = either("a classifier", "--task binary")
+        cure = either("a classifier", "--task multiclass")
         problem = f"is not a number, and a regressor needs numbers. Correct it, or use {cure}."
         raise CellError(None, row, f"the label {shown(y[row])} {problem}") from None
     return flat_target(real, n_rows)
@@ -119,7 +122,7 @@ def sample_weights(sample_weight: Any, n_rows: int) -> Array:
     return weight
 
 
-MANY = 12  # with more labels than this, the rest need not be counted
+MAX_CLASSES = 1000  # with more labels than this, the rest need not be counted
 
 
 class LabelCounts:
@@ -134,12 +137,13 @@ class LabelCounts:
             self.add(y)
 
     def add(self, y: Array) -> None:
-        for label, count in zip(*np.unique(y, return_counts=True), strict=True):
-            if (key := _key(label)) not in self.counts and len(self.counts) > MANY:
+        found = np.unique(y, return_index=True, return_counts=True)
+        for label, row, count in zip(*found, strict=True):
+            if (key := _key(label)) not in self.counts and len(self.counts) > MAX_CLASSES:
                 break
             if label not in (spellings := self._spellings.setdefault(key, [])):
                 spellings.append(label)
-                self._first_rows.setdefault(key, self._n_rows + int(np.argmax(y == label)))
+                self._first_rows.setdefault(key, self._n_rows + int(row))
             self.counts[key] += int(count)
         self._n_rows += len(y)
 
@@ -149,12 +153,13 @@ class LabelCounts:
         labels = [spellings[0] for spellings in self._spellings.values()]
         return None if any(isinstance(x, str) for x in labels) else list(map(float, labels))
 
-    def classes(self, more_to_come: bool = False) -> Array:
-        """Return the two classes. If more rows will come, 0 or 1 alone implies the other."""
+    def classes(self, more_to_come: bool = False, are_named: bool = False) -> Array:
+        """Return the sorted classes. If more rows will come, 0 or 1 alone implies the other."""
         if "" in self.counts:
             raise CellError(None, self._first_rows[""], "the label is missing. Drop the row.")
         if len(self.counts) > 2:
-            raise self._too_many()
+            self._require_classes(are_named)
+            return np.sort(np.array([max(spellings) for spellings in self._spellings.values()]))
         if len(self.counts) == 2:
             # Capitals sort first, so of "Yes" and "yes" the latter keeps "no" before it.
             first, second = (self._spellings[key] for key in sorted(self.counts))
@@ -176,56 +181,72 @@ class LabelCounts:
         cure = "Name both with classes=." if more_to_come else "A classifier needs rows of two."
         raise ValueError(f"The target has only one class, {shown(label)}. {cure}")
 
-    def _too_many(self) -> ValueError:
-        common = [key for key, _ in self.counts.most_common(3)]
-        first, second, third = (shown(self._spellings[key][0]) for key in common)
-        is_continuous = not all(number.is_integer() for number in self.numbers or ())
-        kind = "Unknown label type: the target is continuous." if is_continuous else ""
-        cure = either(
-            "use a regressor, or train a model for each label with scikit-learn: "
-            "OneVsRestClassifier(handfm.FMClassifier()).fit(X, y)",
-            "give numbers and --task regression",
+    def require_no_stray(self, only_two: bool) -> None:
+        """Refuse a third label if two were promised, and a word among numbers, such as a typo."""
+        keys = [key for key, _ in self.counts.most_common()]
+        words = [key for key in keys if key and number_or_word(key) is None]
+        if only_two and len(keys) > 2:
+            first, second = (shown(self._spellings[key][0]) for key in keys[:2])
+            stray, problem = keys[2], f"is a third label, beside {first} and {second}"
+        elif words and len(keys) - len(words) >= max(2, len(words)):
+            stray, problem = words[0], "is not a number, as the other labels are"
+        else:
+            return
+        problem = f"{shown(self._spellings[stray][0])} {problem}"
+        raise CellError(
+            None, self._first_rows[stray], f"{problem}. Correct it, or give --task multiclass."
         )
-        problem = (
-            f"{third} is a third label, beside {first} and {second}. "
-            f"{kind or 'Only binary classification is supported.'} Reduce them to two, {cure}."
-        )
-        return CellError(None, self._first_rows[common[2]], problem)
+
+    def _require_classes(self, are_named: bool) -> None:
+        """Refuse three or more labels that are amounts, or that identify the rows."""
+        if not all(number.is_integer() for number in self.numbers or ()):
+            problem = "Unknown label type: the target is continuous"
+        elif len(self.counts) > MAX_CLASSES:
+            problem = f"The target has over {MAX_CLASSES:,} labels, which is the limit for classes"
+        elif len(self.counts) > max(self._n_rows / 2, FEW_VALUES) and not are_named:
+            problem = f"The target has {len(self.counts):,} labels in {self._n_rows:,} rows, too few to learn them from"
+        else:
+            return
+        cure = either("use a regressor", "give numbers and --task regression")
+        raise ValueError(f"{problem}. Group the labels into fewer classes, or {cure}.")
 
 
-def signs(y: Array, classes: Array) -> Array:
-    """Return +1 where y is the second class, and -1 where it is the first."""
-    negative, positive = classes.tolist() if y.dtype == object else classes
-    result = np.where(y == positive, 1.0, -1.0)
-    if len(rest := np.flatnonzero((result < 0) & (y != negative))):  # spelled in another way
-        labels, which = np.unique(y[rest], return_inverse=True)
-        is_alone = not np.any(y == negative)  # beside 0, a label of -1 is a third class
-        result[rest] = np.array([_sign(label, classes, is_alone) for label in labels])[which]
-    if not result.all():
-        row = int(np.abs(result).argmin())
-        cure = either("name both classes in the first partial_fit", "delete the row")
-        problem = f"is neither of the classes {classes.tolist()}. Correct it, or {cure}."
+def class_numbers(y: Array, classes: Array) -> Array:
+    """Return each label's place among the classes."""
+    labels, which = np.unique(y, return_inverse=True)
+    is_alone = (
+        classes.tolist()[0] not in labels.tolist()
+    )  # beside 0, a label of -1 is a third class
+    places = np.array(_places(labels.tolist(), classes, is_alone), np.intp)[which]
+    if places.min(initial=0) < 0:
+        row = int(places.argmin())
+        cure = either("name all the classes in the first partial_fit", "delete the row")
+        problem = f"is not one of the classes {_listed(classes)}. Correct it, or {cure}."
         raise CellError(None, row, f"the label {shown(y[row])} {problem}")
-    return result
+    return places
 
 
 def class_weights(class_weight: Mapping[Any, float], classes: Array) -> Array:
-    """Return the weights of the two classes, from a dict of label to weight."""
-    weights = np.ones(2)
+    """Return the weight of each class, from a dict of label to weight."""
+    weights = np.ones(len(classes))
     for label, weight in class_weight.items():
-        if not (sign := _sign(label, classes)):
-            raise ValueError(
-                f"{setting('class_weight')} names {label!r}, but the classes are "
-                f"{classes.tolist()}."
-            )
-        weights[int(sign > 0)] = weight
+        weights[class_number(label, classes, setting("class_weight"))] = weight
     return weights
+
+
+def class_number(label: Any, classes: Array, argument: str) -> int:
+    """Return the place of a label that an argument names."""
+    if (place := _places([label], classes)[0]) < 0:
+        raise ValueError(f"{argument} names {label!r}, but the classes are {_listed(classes)}.")
+    return place
 
 
 def describe(classes: Array | None) -> str:
     """Say what the task is, and which class is the positive one."""
     if classes is None:
         return "Regression."
+    if len(classes) > 2:
+        return f"Multiclass, with {len(classes):,} classes: {_listed(classes)}."
     negative, positive = classes.tolist()
     return f"Two classes: {positive!r} is the positive one, and {negative!r} the other."
 
@@ -239,11 +260,18 @@ def is_missing_label(label: Any) -> bool:
     return category(label) in (None, "?")  # libsvm text has ? for an unknown label
 
 
-def _sign(label: Any, classes: Array, either_no: bool = True) -> int:
-    """Return ±1 for a label of either class, and 0 for any other."""
-    if label in (exact := classes.tolist()):
-        return 2 * exact.index(label) - 1
-    key, (negative, positive) = _key(label), map(_key, classes)
-    # 0 and -1 are both common for "no", so with `either_no`, each matches the other.
-    is_other_no = either_no and positive == "1" and {key, negative} == {"0", "-1"}
-    return 0 if not key else 1 if key == positive else -1 if key == negative or is_other_no else 0
+def _listed(classes: Array) -> str:
+    return str(classes[:FEW_VALUES].tolist())[:-1] + (
+        ", ...]" if len(classes) > FEW_VALUES else "]"
+    )
+
+
+def _places(labels: list[Any], classes: Array, either_no: bool = True) -> list[int]:
+    """Return each label's place among the classes, or -1 if it has none."""
+    exact = {label: place for place, label in enumerate(classes.tolist())}
+    if all(label in exact for label in labels):
+        return [exact[label] for label in labels]
+    by_key = {_key(label): place for label, place in exact.items() if _key(label)}
+    if either_no and list(by_key) in (["0", "1"], ["-1", "1"]):  # both are common for "no"
+        by_key |= {"0": 0, "-1": 0}
+    return [exact.get(label, by_key.get(_key(label), -1)) for label in labels]

@@ -119,12 +119,16 @@ class Base(Configurable):
 
         training = Training(hyperparameters, solver, previous, after_epoch)
         try:
-            self._fitted = training.run(schema, data, validation_set)
+            self._fitted = self._finished(training.run(schema, data, validation_set), data)
         except KeyboardInterrupt:  # keep a model that has begun to learn
             state = getattr(training, "state", None)
             if state and (state.history or state.weights.steps):
                 self._fitted = state
             raise
+
+    def _finished(self, state: FittedState, data: Any) -> FittedState:
+        """Add whatever is measured on the trained model."""
+        return state
 
     def _seed(self, previous: FittedState | None) -> int:
         """Return the one number from which every random stream of a model follows."""

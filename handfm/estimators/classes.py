@@ -9,8 +9,14 @@ from handfm.estimators.supervised import Estimator
 from handfm.estimators.tasks import Classification, Regression
 from handfm.models.afm import AFM
 from handfm.models.base import Model
+from handfm.models.deepfm import DeepFM
 from handfm.models.ffm import FFM
 from handfm.models.fm import FM
+from handfm.reference.batch import Arrays
+from handfm.solvers.hyperparameters import NetworkHyperparameters
+from handfm.solvers.network import NetworkSgd
+from handfm.solvers.sgd import Sgd
+from handfm.solvers.supervised import SupervisedSolver
 
 _ATTENTION = """
     attention_size : int
@@ -23,6 +29,15 @@ _ATTENTION = """
         Train w0, w and V as an FM for this many epochs first.
     use_attention : bool
         False gives exactly FM."""
+_NETWORK = """
+    hidden_sizes : list of int
+        The number of units in each hidden layer of the network.
+    dropout : float
+        The share of the hidden units that each training step drops.
+    weight_decay : float
+        The share by which V and the network's weights shrink in each epoch.
+    batch_size : int or "auto"
+        Rows in each step. "auto" is a hundredth of the rows, from 32 to 256."""
 
 
 class _FM(Estimator):
@@ -58,8 +73,34 @@ class _AFM(Estimator):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
+class _DeepFM(Estimator):
+    hidden_sizes: Sequence[int] = (128, 128)
+    dropout: float = 0.2
+    weight_decay: float = 0.07
+    batch_size: int | str = "auto"
+    fields: Sequence[int | str] | None = None
+    optimizer: str = "adam"
+
+    _hyperparameter_class = NetworkHyperparameters
+
+    projection_ = Parameter("p", "The weights p of the k interaction sums, of shape (k,).")
+
+    @property
+    def network_(self) -> Arrays:
+        """The layers W1, b1, W2, b2... and the output weights h. They are the live arrays."""
+        params = self._fitted.weights.params
+        return {name: params[name] for name in params if name not in ("w0", "w", "V", "p")}
+
+    def _model(self) -> Model:
+        return DeepFM(self.n_factors, tuple(self.hidden_sizes), dropout=self.dropout)
+
+    def _solver(self) -> type[SupervisedSolver]:
+        return NetworkSgd if (solver := super()._solver()) is Sgd else solver
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class FMClassifier(_FM, Classification):
-    __doc__ = f"A factorization machine for two classes.\n{PARAMETERS}{CLASS_WEIGHT}"
+    __doc__ = f"A factorization machine for classes.\n{PARAMETERS}{CLASS_WEIGHT}"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -69,7 +110,7 @@ class FMRegressor(_FM, Regression):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FFMClassifier(_FFM, Classification):
-    __doc__ = f"A field-aware FM for two classes.\n{PARAMETERS}{CLASS_WEIGHT}{FIELDS}"
+    __doc__ = f"A field-aware FM for classes.\n{PARAMETERS}{CLASS_WEIGHT}{FIELDS}"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -79,7 +120,7 @@ class FFMRegressor(_FFM, Regression):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class AFMClassifier(_AFM, Classification):
-    __doc__ = f"An attentional FM for two classes.\n{PARAMETERS}{CLASS_WEIGHT}{_ATTENTION}"
+    __doc__ = f"An attentional FM for classes.\n{PARAMETERS}{CLASS_WEIGHT}{_ATTENTION}"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -87,11 +128,23 @@ class AFMRegressor(_AFM, Regression):
     __doc__ = f"An attentional FM for a real target.\n{PARAMETERS}{LOSS}{_ATTENTION}"
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class DeepFMClassifier(_DeepFM, Classification):
+    __doc__ = f"An FM and a network for classes.\n{PARAMETERS}{CLASS_WEIGHT}{_NETWORK}{FIELDS}"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DeepFMRegressor(_DeepFM, Regression):
+    __doc__ = f"An FM and a network for a real target.\n{PARAMETERS}{LOSS}{_NETWORK}{FIELDS}"
+
+
 ESTIMATORS: dict[tuple[str, str], type[Estimator]] = {
-    ("fm", "binary"): FMClassifier,
+    ("fm", "classes"): FMClassifier,
     ("fm", "regression"): FMRegressor,
-    ("ffm", "binary"): FFMClassifier,
+    ("ffm", "classes"): FFMClassifier,
     ("ffm", "regression"): FFMRegressor,
-    ("afm", "binary"): AFMClassifier,
+    ("afm", "classes"): AFMClassifier,
     ("afm", "regression"): AFMRegressor,
+    ("deepfm", "classes"): DeepFMClassifier,
+    ("deepfm", "regression"): DeepFMRegressor,
 }

@@ -14,6 +14,7 @@ from handfm.encoding.amounts import Scaled, Vector
 from handfm.encoding.categories import _WEEKDAYS
 from handfm.encoding.frames import listed
 from handfm.encoding.schema import Schema
+from handfm.encoding.smooth import Smooth
 from handfm.encoding.values import moment
 
 Table = dict[str, Array]
@@ -127,6 +128,25 @@ class Columns:
         places = {name: place for place, name in enumerate(dict.fromkeys(names))}
         return list(places), np.array([places[name] for name in names], np.intp)
 
+    def owners(self, fields: Array) -> Array:
+        """(B, n) the entry that each entry is shown under: itself, or its smooth column's first."""
+        continues = self._is_smooth[fields] & (np.diff(fields, prepend=-1) == 0)
+        return np.maximum.accumulate(np.arange(fields.shape[1]) * ~continues, axis=1)
+
+    @cached_property
+    def _is_smooth(self) -> Array:
+        is_smooth = [isinstance(column, Smooth) for column in self._encoded]
+        return np.pad(np.array(is_smooth, bool), (0, self.n_fields - len(is_smooth)))
+
+    def term_names(self, features: Array, fields: Array, x: Array) -> list[str]:
+        """Name the entries of one row. Those of a smooth column are named as in `price=49.99`."""
+        names = list(map(self.feature_name, features.tolist()))
+        for field in np.unique(fields[self._is_smooth[fields]]).tolist():
+            own, column = np.flatnonzero(fields == field), self._encoded[field]
+            if not math.isnan(number := column.decode(0 * own, features[own], x[own], 1)[0]):
+                names[own[0]] = f"{column.name}={number:.15g}"
+        return names
+
     def part(self, wanted: str | int) -> Part:
         """A column, or else a field such as `when.hour`, or a feature such as `vector[3]`."""
         (names, column_of), name = self.numbered, str(wanted)
@@ -149,6 +169,9 @@ class Columns:
         if isinstance(encoded, Scaled):
             return self._amounts(part.name, encoded.start + 1)
         row, entries = self._entries(part)
+        if isinstance(encoded, Smooth):
+            own = self.rows.indices[entries], self.rows.values[entries]
+            return of_amounts(part.name, encoded.decode(row, *own, len(self.rows)))
         features, which = np.unique(self.rows.indices[entries], return_inverse=True)
         names = [self.feature_name(j) for j in features.tolist()]
         if not names:

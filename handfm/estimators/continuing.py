@@ -57,6 +57,10 @@ def back_up(previous: FittedState, data: Dataset, files: ExitStack, undo: ExitSt
     features = features.astype(np.intp)
     if unfinished is not None:  # the checkpoint's refit changes every feature
         features = np.arange(len(weights.counts))
-    file = files.enter_context(tempfile.SpooledTemporaryFile(BACKUP_IN_MEMORY))  # noqa: SIM115
+    features = features[features < len(weights.counts)]
     best = unfinished.best_params if unfinished else {}
-    undo.callback(weights.back_up(features[features < len(weights.counts)], best, file))
+    for part in weights.parts:
+        size = BACKUP_IN_MEMORY // len(weights.parts)
+        file = files.enter_context(tempfile.SpooledTemporaryFile(size))  # noqa: SIM115
+        undo.callback(part.back_up(features, best, file))
+        best = {}  # once is enough

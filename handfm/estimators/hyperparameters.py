@@ -28,7 +28,7 @@ PARAMETERS = """
     n_draws : int or "auto"
         How many draws "gibbs" keeps. "auto" is all but the first 5%, and at most 100.
     optimizer : "adagrad", "adam" or "sgd"
-        For SGD. Each takes one step for each row. Only "sgd" is sensitive to the scale of the data.
+        For SGD. Only "sgd" is sensitive to the scale of the data.
     learning_rate : float or "auto"
     max_epochs : int
         The most passes over the data in one `fit`. Gibbs sampling makes them all.
@@ -58,8 +58,8 @@ PARAMETERS = """
         so unless that is an `eval_set`, or `warm_start` is on.
     patience : int
     metric : str, optional
-        "log_loss" (the default), "auc" or "accuracy" for a classifier; "rmse" (the default)
-        or "mae" for a regressor, whose default with the Poisson loss is "deviance".
+        "log_loss" (the default), "accuracy" or, with two classes, "auc" for a classifier; "rmse"
+        (the default) or "mae" for a regressor, whose default with the Poisson loss is "deviance".
     warm_start : bool
         Let `fit` continue from the fitted model, or finish the fit of a checkpoint. A small
         update is one epoch.
@@ -85,11 +85,16 @@ FIELDS = """
         files bring their own. Without it, each column is a field."""
 
 
-MAX_NEGATIVES = 8192
+MAX_NEGATIVES, MAX_LAYERS = 8192, 32
 
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", None) == 1
+
+
+def _are_layers(value: Any) -> bool:
+    is_size = whole(1, MAX_FACTORS)[1]
+    return _is_list(value) and 1 <= len(value) <= MAX_LAYERS and all(map(is_size, value))
 
 
 def _is_seed(value: Any) -> bool:
@@ -115,6 +120,10 @@ CHECKS: dict[str, Check] = {
     "learning_rate": either_of(_ABOVE_ZERO, _AUTO),
     "max_epochs": whole(1),
     **dict.fromkeys(("l2_linear", "l2_factors", "init_std"), either_of(_FROM_ZERO, _AUTO)),
+    "hidden_sizes": (
+        f"a list of 1 to {MAX_LAYERS} whole numbers from 1 to {MAX_FACTORS:,}",
+        _are_layers,
+    ),
     **dict.fromkeys(("fit_intercept", "fit_linear", "normalize", "shuffle"), _FLAG),
     **dict.fromkeys(("early_stopping", "warm_start", "use_attention"), _FLAG),
     "linear_only": either_of(("a list of columns", _is_list), _NONE),
@@ -139,7 +148,7 @@ CHECKS: dict[str, Check] = {
     "fields": either_of(("a list with a field for each column", _is_list), _NONE),
     "attention_size": whole(1, MAX_FACTORS),
     "l2_attention": _FROM_ZERO,
-    "dropout": number("from 0 to below 1", lambda v: 0 <= v < 1),
+    **dict.fromkeys(("dropout", "weight_decay"), number("from 0 to below 1", lambda v: 0 <= v < 1)),
     "pretrain_epochs": whole(0),
 }
 RECOMMENDER_CHECKS = CHECKS | {

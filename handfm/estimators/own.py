@@ -17,7 +17,7 @@ from handfm.models.base import Model
 from handfm.models.own import SIGNATURES, OwnModel
 from handfm.reference.batch import Arrays
 from handfm.solvers.hyperparameters import MiniBatchHyperparameters
-from handfm.solvers.minibatch import MiniBatchSgd
+from handfm.solvers.minibatch import OwnModelSgd
 from handfm.solvers.sgd import Sgd
 from handfm.solvers.supervised import SupervisedSolver
 
@@ -54,7 +54,7 @@ class _Own(Estimator):
         return OwnModel(self.model, self.n_factors)
 
     def _solver(self) -> type[SupervisedSolver]:
-        return MiniBatchSgd if (solver := super()._solver()) is Sgd else solver
+        return OwnModelSgd if (solver := super()._solver()) is Sgd else solver
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__() | {"model": _picklable(self.model)}
@@ -69,7 +69,7 @@ class _Own(Estimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(_Own, tasks.Classification):
-    __doc__ = f"Your own model, for two classes.\n{PARAMETERS}{CLASS_WEIGHT}{_OWN}{FIELDS}"
+    __doc__ = f"Your own model, for classes.\n{PARAMETERS}{CLASS_WEIGHT}{_OWN}{FIELDS}"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -9,14 +9,16 @@ from handfm.data.messages import setting
 from handfm.data.rows import Array
 from handfm.reference.batch import Arrays
 from handfm.solvers import draws
+from handfm.solvers.weights import Weights
 from handfm.training import FittedState
 
 
 class Parameter:
     """A fitted attribute that is the very array the model predicts with, so it can be set.
 
-    There are two exceptions. A sampled model's is computed from its draws, and can only be read.
-    And if training centred some columns, w0 and w are computed for the columns as they were given.
+    A sampled model's is computed from its draws, and one-vs-rest's is stacked from those of its
+    classes, so these can only be read. If training centred some columns, w0 and w are computed for
+    the columns as they were given.
     """
 
     def __init__(self, block: str, description: str) -> None:
@@ -25,35 +27,44 @@ class Parameter:
     def __get__(self, model: Any, owner: type) -> Any:
         if model is None:
             return self
-        params = self._params(model._fitted)
-        if self.block in ("w0", "w"):  # folding changes no other
-            params = _fold(model._fitted, params, 1)
-        theta = params[self.block]
+        each = [self._params(model._fitted, weights) for weights in model._fitted.weights.parts]
+        if len(each) > 1:
+            theta = np.stack([params[self.block] for params in each])
+            theta.flags.writeable = False
+            return theta
+        theta = self._public(each[0][self.block])
         return theta if theta.ndim else float(theta)
 
     def __set__(self, model: Any, value: Any) -> None:
         state = model._fitted
+        if len(state.weights.parts) > 1:
+            raise ValueError(
+                "The arrays of one-vs-rest are copied from its classes' models, so they can't be set."
+            )
         if state.weights.draws:
             raise ValueError(
                 "A sampled model's arrays are computed from its draws, so they can't be set. "
                 f"For arrays of your own, fit with {setting('solver', 'sgd')}."
             )
-        params = _fold(state, self._params(state), 1)
-        theta = params[self.block]
+        params = self._params(state, state.weights)
+        theta = self._public(params[self.block])
         value = np.asarray(value, theta.dtype)
         if value.shape != theta.shape or not np.isfinite(value).all():
             raise ValueError(f"Expected finite numbers of shape {theta.shape}, got {value.shape}.")
-        for name, array in _fold(state, params | {self.block: value}, -1).items():
+        params = params if self.block in ("w0", "w") else _fold(state, params, 1)
+        for name, array in _fold(state, params | {self.block: self._public(value)}, -1).items():
             state.weights.params[name][...] = array
 
-    def _params(self, state: FittedState) -> Arrays:
-        weights = state.weights
+    def _public(self, theta: Array) -> Array:
+        return theta.T if self.block == "w" else theta  # scikit-learn has the classes first
+
+    def _params(self, state: FittedState, weights: Weights) -> Arrays:
         params = draws.as_one_model(weights) if weights.draws else weights.params
         if self.block not in params:
             raise AttributeError(
                 f"This model has no block {self.block!r}. Its blocks are {', '.join(params)}."
             )
-        return params
+        return _fold(state, params, 1) if self.block in ("w0", "w") else params
 
 
 def unfolded_centres(state: FittedState) -> Array:

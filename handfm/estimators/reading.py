@@ -84,10 +84,10 @@ class Reader:
         off_centre = OFF_CENTRE if self.model.is_multilinear else FAR_OFF_CENTRE
         how = self.fields, self.model.has_kernel, more_to_come, off_centre * may_centre
         schema, rows = empty.learn(first, encoder, *how)
-        if not self.loss.is_binary:
+        if not self.loss.has_classes:
             return schema, rows
         if classes is not None:
-            found = LabelCounts(targets.flat_target(classes, len(classes))).classes()
+            found = LabelCounts(targets.flat_target(classes, len(classes))).classes(are_named=True)
         elif isinstance(X, Stream):
             found = X.labels.classes()
         else:
@@ -124,7 +124,7 @@ class Reader:
         if not any(data := data.weighted(class_weights)):
             raise ValueError("There are no rows, or all have a weight of zero: nothing to learn.")
         if isinstance(names := schema.feature_names, FeatureNames):
-            data.other_features = names.other_features()
+            data.other_features, data.knots = names.other_features(), names.knots()
         if eval_set is None:
             return data, None
         with in_argument("eval_set"):
@@ -144,5 +144,7 @@ class Reader:
             return np.ones(2)
         if isinstance(self.class_weight, Mapping):
             return targets.class_weights(self.class_weight, classes)
-        totals = sum((np.bincount(y > 0, weight, 2) for _, y, weight in data), np.zeros(2))
-        return totals.sum() / (2 * np.where(totals > 0, totals, 1))  # "balanced"
+        C = len(classes)
+        counts = (np.bincount(np.maximum(y, 0).astype(int), weight, C) for _, y, weight in data)
+        totals = sum(counts, np.zeros(C))
+        return totals.sum() / (C * np.where(totals > 0, totals, 1))  # "balanced"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +12,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from handfm.data.configurable import require_valid
+from handfm.data.dataset import Dataset
 from handfm.data.messages import either, in_argument, setting, warn
 from handfm.data.rows import Array, Rows
 from handfm.encoding import targets
@@ -19,16 +20,18 @@ from handfm.encoding.encoder import Encoder
 from handfm.encoding.schema import Schema
 from handfm.estimators import continuing
 from handfm.estimators.base import Base, Callback, checked_callbacks
-from handfm.estimators.explaining import Explanation, explain
+from handfm.estimators.explaining import Explanation, explain, with_mean_totals
 from handfm.estimators.hyperparameters import CHECKS, check_metric
 from handfm.estimators.parameters import Parameter, unfolded_centres
 from handfm.estimators.reading import Reader, Stream
-from handfm.losses import Loss
+from handfm.losses import LOSSES, Loss
 from handfm.models.base import Model
 from handfm.solvers import draws, scoring
 from handfm.solvers.als import Als
+from handfm.solvers.base import Solver
 from handfm.solvers.gibbs import Gibbs
 from handfm.solvers.hyperparameters import Hyperparameters
+from handfm.solvers.one_vs_rest import OneVsRest, against_the_rest
 from handfm.solvers.progress import report
 from handfm.solvers.scoring import require_finite
 from handfm.solvers.sgd import Sgd
@@ -125,18 +128,26 @@ class Estimator(Base, Hyperparameters):
     def predict_draws(self, X: Any) -> Array:
         """(draws, rows): each kept draw's prediction, or its probability of the positive class.
 
-        The model must have been fitted with `solver="gibbs"`.
+        The model must have been fitted with `solver="gibbs"`. With three or more classes, the
+        result is (draws, rows, classes), and has the probability of each.
         """
         weights, rows = self._sampled_weights("predict_draws"), self._rows(X)
-        result = np.empty((len(weights.draws), len(rows)))
-        for own, scores in zip(result, draws.each_score(weights, rows, self), strict=True):
-            require_finite(scores)
-            own[...] = draws.probabilities(scores)[:, 1] if self._has_classes else scores
-        return result
+        result = np.empty((len(weights.draws), len(rows), len(weights.parts)))
+        for c, part in enumerate(weights.parts):
+            for own, scores in zip(result, draws.each_score(part, rows, self), strict=True):
+                require_finite(scores)
+                own[:, c] = draws.probabilities(scores)[:, 1] if self._has_classes else scores
+        if len(weights.parts) == 1:
+            return result[..., 0]
+        result += np.finfo(float).tiny
+        return result / result.sum(axis=2, keepdims=True)
 
-    def explain(self, X: Any) -> Explanation:
-        """Split each row's score by term or by column, and say what each column does."""
-        return explain(self._fitted, X, type(self).__name__)
+    def explain(self, X: Any, label: Any = None) -> Explanation:
+        """Split each row's score by term or by column, and say what each column does.
+
+        With three or more classes, that is the score of `label`, or of the row's predicted class.
+        """
+        return explain(self._fitted, X, type(self).__name__, label, self._scores_of_rows)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import InputTags, Tags, TargetTags
@@ -238,7 +249,8 @@ class Estimator(Base, Hyperparameters):
             data.feature_fields = schema.feature_fields() if solver.is_sampler else None
             if previous and not (is_partial or previous.unfinished_fit):
                 if solver.needs_all_rows:
-                    continuing.require_earlier_rows(previous.weights, data, self.solver)
+                    as_trained = against_the_rest(data, 0) if schema.n_classes > 2 else data
+                    continuing.require_earlier_rows(previous.weights, as_trained, self.solver)
                 elif self.early_stopping and eval_set is None:
                     is_small = continuing.is_small_update(previous.weights, data)
                     overrides |= ONE_EPOCH if is_small else {}
@@ -247,7 +259,7 @@ class Estimator(Base, Hyperparameters):
             if self.verbose and (previous is None or not is_partial):
                 report(True, f"{type(self).__name__}. {targets.describe(schema.classes)}")
                 report(schema.encoder, schema.encoder.summary() if schema.encoder else "")
-            make_solver = partial(solver, model=model, loss=loss)
+            make_solver = self._solver_factory(schema)
             try:
                 self._train(
                     schema, data, validation_set, make_solver, previous, callbacks, **overrides
@@ -256,11 +268,26 @@ class Estimator(Base, Hyperparameters):
                 if vars(self).get("_fitted") is not before:  # the new state stays, so undo nothing
                     undo.pop_all()
 
+    def _finished(self, state: FittedState, data: Dataset) -> FittedState:
+        state.schema = with_mean_totals(state, data)
+        return state
+
+    def _solver_factory(self, schema: Schema) -> Callable[..., Solver]:
+        """Three or more classes need the softmax or, for a model with one score, one-vs-rest."""
+        model, loss, solver = self._model(), self._loss(), self._solver()
+        if (C := schema.n_classes) <= 2:
+            return partial(solver, model=model, loss=loss)
+        check_metric(self.metric, LOSSES["softmax"].metrics)
+        if (model := model.with_classes(C)).score_shape:
+            return partial(solver, model=model, loss=LOSSES["softmax"])
+        return partial(OneVsRest.of, partial(solver, model=model, loss=loss), C)
+
     def _require_same_model(self, previous: FittedState, changed: list[str]) -> None:
         """Refuse a change of a hyperparameter that the existing weights could not follow."""
         weights, model = previous.weights, self._model()
-        changed += [n for n, size in model.sizes.items() if weights.model.sizes.get(n) != size]
-        changed += ["loss"] * (weights.loss is not self._loss())
+        sizes = model.with_classes(getattr(weights.model, "n_classes", 0)).sizes
+        changed += [name for name, size in sizes.items() if weights.model.sizes.get(name) != size]
+        changed += ["loss"] * (not self._has_classes and weights.loss is not self._loss())
         changed += ["solver"] * (bool(weights.draws) != self._solver().is_sampler)
         if type(model) is not type(weights.model):
             changed = ["use_attention"]
@@ -278,12 +305,18 @@ class Estimator(Base, Hyperparameters):
 
     def _scores(self, X: Any) -> Array:
         """Return the scores that the loss turns into predictions."""
-        rows, weights = self._rows(X), self._fitted.weights
+        return self._scores_of_rows(self._rows(X))
+
+    def _scores_of_rows(self, rows: Rows) -> Array:
+        each = [self._scores_of(weights, rows) for weights in self._fitted.weights.parts]
+        return require_finite(each[0] if len(each) == 1 else np.column_stack(each))
+
+    def _scores_of(self, weights: Weights, rows: Rows) -> Array:
         if not weights.draws:
-            return require_finite(scoring.scores(weights, rows, self.backend, self.n_jobs))
+            return scoring.scores(weights, rows, self.backend, self.n_jobs)
         if self._has_classes:
-            return require_finite(draws.mean_log_odds(weights, rows, self))
-        return require_finite(draws.mean_and_variance(weights, rows, self)[0])
+            return draws.mean_log_odds(weights, rows, self)
+        return draws.mean_and_variance(weights, rows, self)[0]
 
     def _sampled_weights(self, purpose: str) -> Weights:
         if not (weights := self._fitted.weights).draws:

@@ -25,7 +25,7 @@ _BOTH_SIGNS = np.array([-1.0, 1.0])
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classification(Estimator):
-    """Two classes, by the logistic loss."""
+    """Two classes by the logistic loss, and more by the softmax or one-vs-rest."""
 
     class_weight: Mapping[Any, float] | str | None = None
 
@@ -33,13 +33,14 @@ class Classification(Estimator):
 
     @property
     def classes_(self) -> Array:
-        """The two labels, sorted. The second is the positive one."""
+        """The labels, sorted. Of two, the second is the positive one."""
         return self._fitted.schema.classes
 
     @classes_.setter
     def classes_(self, labels: Any) -> None:
-        labels = targets.flat_target(labels, 2)
-        LabelCounts(labels).classes()  # refuses two that are the same
+        labels = targets.flat_target(labels, len(self.classes_))
+        if len(LabelCounts(labels).classes(are_named=True)) < len(labels):
+            raise ValueError("Two of these labels are the same. Give each class its own.")
         self._fitted.schema = replace(self._fitted.schema, classes=labels)
 
     @Incremental
@@ -48,7 +49,7 @@ class Classification(Estimator):
     ) -> SomeClassifier:
         """Train for one more epoch, on these rows. New categories are added.
 
-        `classes` names both labels. It is needed only if the first rows have one of them.
+        `classes` names all the labels. It is needed only if the first rows lack some of them.
         """
         if self.class_weight == "balanced":
             raise ValueError("partial_fit can't balance unseen rows. Give class_weight as a dict.")
@@ -58,32 +59,34 @@ class Classification(Estimator):
         return self
 
     def decision_function(self, X: Any) -> Array:
-        """The score s of each row: the log-odds of `classes_[1]`."""
+        """Each row's log-odds of `classes_[1]` or, with more classes, a score for each class."""
         if (weights := self._fitted.weights).draws and weights.has_probit_scores:
             return require_finite(draws.mean_and_variance(weights, self._rows(X), self)[0])
         return self._scores(X)
 
     def predict_proba(self, X: Any) -> Array:
-        """The probabilities of `classes_`, of shape (rows, 2)."""
-        scores = self._scores(X)
-        return self._fitted.weights.loss.inverse_link(scores[:, None] * _BOTH_SIGNS)
+        """The probabilities of `classes_`, of shape (rows, classes)."""
+        scores, loss = self._scores(X), self._fitted.weights.loss
+        return loss.inverse_link(scores[:, None] * _BOTH_SIGNS if loss.is_binary else scores)
 
     def predict(self, X: Any) -> Array:
-        """The more probable label of each row."""
-        is_positive = self._scores(X) > 0
-        return compact(self.classes_)[is_positive.astype(np.intp)]
+        """The most probable label of each row."""
+        return compact(self.classes_)[np.maximum(self._likeliest(X), 0).astype(np.intp)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
-        predictions = np.where(self._scores(X) > 0, 1.0, -1.0)
+        predictions = self._likeliest(X)
         y = targets.numbers(y, len(predictions), self.classes_)
         return metrics.accuracy(y, predictions, sample_weight)
+
+    def _likeliest(self, X: Any) -> Array:
+        return self._fitted.weights.loss.likeliest(self._scores(X))
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags
 
         tags = super().__sklearn_tags__()
-        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_class=False)
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         return tags
 
     def _loss(self) -> Loss:

@@ -43,7 +43,7 @@ def numeric_columns(encoder: Encoder | None) -> dict[str, bool]:
     is_fitted = encoder.__sklearn_is_fitted__()
     kinds = encoder.kinds_ if is_fitted else encoder.kinds or {}
     known = {
-        name: kind in ("binned", "scaled")
+        name: kind in ("smooth", "binned", "scaled")
         for name, kind in kinds.items()
         if kind not in ("categorical", "hashed")  # these may be either
     }

@@ -2,11 +2,12 @@
 
 import math
 
+from handfm.data.rows import Array
 from handfm.kernels.batch import Samples
-from handfm.kernels.jit import inlined
+from handfm.kernels.jit import compiled, inlined
 
-LOGISTIC, SQUARED, POISSON = range(3)
-CODES = {"logistic": LOGISTIC, "squared": SQUARED, "poisson": POISSON}
+LOGISTIC, SQUARED, POISSON, SOFTMAX = range(4)
+CODES = {"logistic": LOGISTIC, "squared": SQUARED, "poisson": POISSON, "softmax": SOFTMAX}
 
 
 @inlined
@@ -33,6 +34,19 @@ def poisson(score: float, y: float) -> tuple[float, float]:
 
 
 @inlined
+def softmax(score: Array, y: int, weight: float, d_score: Array) -> float:
+    """Return the weighted -log p[y], and store its derivatives. score and d_score: (C,)."""
+    largest, total = score[0], 0.0
+    for c in range(len(score)):
+        largest = max(largest, score[c])
+    for c in range(len(score)):
+        total += math.exp(score[c] - largest)
+    for c in range(len(score)):
+        d_score[c] = weight * (math.exp(score[c] - largest) / total - (c == y))  # SOFT.1 SOFT.3
+    return weight * (math.log(total) + largest - score[y])  # SOFT.2
+
+
+@inlined
 def weighted_loss(samples: Samples, i: int, score: float) -> tuple[float, float]:
     """Row i's loss and d_score, each times the row's weight."""
     y, weight = samples.y[i], samples.weight[i]
@@ -44,3 +58,16 @@ def weighted_loss(samples: Samples, i: int, score: float) -> tuple[float, float]
         loss, d_score = squared(score, y)
     precision = samples.rows[3].dtype.type  # a float64 d_score would promote every gradient
     return weight * loss, precision(weight * d_score)
+
+
+@compiled
+def of_batch(samples: Samples, scores: Array, d_score: Array) -> float:
+    """Return the summed loss of the rows in `samples.order`, and store their (B, C) d_score."""
+    summed_loss = 0.0
+    for visit, i in enumerate(samples.order):
+        if samples.loss == SOFTMAX:
+            loss = softmax(scores[visit], int(samples.y[i]), samples.weight[i], d_score[visit])
+        else:
+            loss, d_score[visit, 0] = weighted_loss(samples, i, scores[visit, 0])
+        summed_loss += loss
+    return summed_loss

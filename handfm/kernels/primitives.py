@@ -7,6 +7,7 @@ type, so a kernel is compiled once for each k, and LLVM picks the processor's in
 """
 
 import operator
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
@@ -34,8 +35,12 @@ class Vectors:
 
     def __init__(self, array: Array) -> None:
         self.array = array
-        vector = _Vector(from_dtype(array.dtype), array.shape[-1])
-        self._numba_type_ = _Vectors(vector, array.ndim)
+        self._numba_type_ = _type_of(array.dtype, array.shape[-1], array.ndim)
+
+
+@cache
+def _type_of(dtype: Any, width: int, ndim: int) -> Any:
+    return _Vectors(_Vector(from_dtype(dtype), width), ndim)
 
 
 class _Vector(types.Type):

@@ -53,13 +53,15 @@ class AFM(Model):
                 "weights every pair. Use FM or FFM, or keep fewer entries in each row."
             )
 
-    def initialize_shared(self, rng: Generator, scales: Scales, score_unit: float) -> Arrays:
+    def initialize_shared(
+        self, rng: Generator, scales: Scales, score_unit: float, n_fields: int
+    ) -> Arrays:
         """Scale the reference's values. Its p is 1 for two fields, which make one pair."""
         initial = reference.afm.start(rng, 0, 2, self.n_factors, self.attention_size)
         sizes = ATTENTION_UNITS | {"b": 1.0, "p": scales.pairs * score_unit}
         return {name: size * initial[name] for name, size in sizes.items()}
 
-    def shared_units(self, score_unit: float) -> dict[str, float]:
+    def shared_units(self, score_unit: float, n_fields: int) -> dict[str, float]:
         return ATTENTION_UNITS | {"p": score_unit}
 
     def shared_penalties(self) -> dict[str, float]:

@@ -31,6 +31,8 @@ class Model(ABC):
     is_multilinear: ClassVar[bool]  # whether the score is linear in each parameter, as ALS needs
     has_kernel: ClassVar[bool] = True
     has_interactions: ClassVar[bool] = True
+    has_network: ClassVar[bool] = False
+    driver: ClassVar[str] = "driver"  # the file in `kernels` that has its `Predictor` and `Trainer`
 
     @property
     @abstractmethod
@@ -40,7 +42,7 @@ class Model(ABC):
     # Its parameters.
 
     @property
-    def sizes(self) -> dict[str, int]:
+    def sizes(self) -> dict[str, Any]:
         """The hyperparameters that decide the shapes, and so can't change once it is trained."""
         return {"n_factors": int(self.n_factors)}
 
@@ -80,11 +82,13 @@ class Model(ABC):
 
     # Optional parts: blocks besides w0, w and V, dropout, and pretraining.
 
-    def initialize_shared(self, rng: Generator, scales: Scales, score_unit: float) -> Arrays:
+    def initialize_shared(
+        self, rng: Generator, scales: Scales, score_unit: float, n_fields: int
+    ) -> Arrays:
         """Return the initial values of the other blocks."""
         return {}
 
-    def shared_units(self, score_unit: float) -> dict[str, float]:
+    def shared_units(self, score_unit: float, n_fields: int) -> dict[str, float]:
         """Return the size that counts as 1 in each of the other blocks."""
         return {}
 
@@ -104,6 +108,19 @@ class Model(ABC):
         """Return a simpler model that trains w0, w and V first, and its number of epochs."""
         return None
 
+    # Optional too: a score for each class. Without it, each class needs a model of its own.
+
+    @property
+    def score_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def with_classes(self, n_classes: int) -> Model:
+        return self
+
+    def of_class(self, params: Arrays, c: int) -> Arrays:
+        """Return the parameters of a model whose only score is that of class c."""
+        return params
+
     # Its pairwise interactions, which `explain` lists.
 
     @abstractmethod
@@ -119,6 +136,10 @@ class Model(ABC):
         terms = np.zeros((B, n, n))
         terms[:, a, b] = terms[:, b, a] = self.interaction_terms(params, batch, a, b)[0]
         return np.einsum("Bab,Bb->Ba", terms, share)
+
+    def network_term(self, params: Arrays, batch: Batch) -> Array:
+        """Return the (B,) part of the scores that no entry or pair owns, if it `has_network`."""
+        raise NotImplementedError
 
     def numbers_per_pair(self, params: Arrays) -> int:
         """Return the length of the longest vector that one pair of entries needs."""

@@ -44,7 +44,7 @@ def embedding_map(
     if not isinstance(model, Estimator):
         raise TypeError(f"Expected a fitted handfm model, got {type(model).__name__}.")
     chosen, n_labels = _trained(model, features), checked_count(n_labels, 0, "n_labels")
-    vectors = model.factors_[chosen]
+    vectors = _factors(model)[chosen]
     if partner is not None:
         vectors = vectors[:, _partner_field(model, partner)]
     vectors = vectors.reshape(len(chosen), -1).astype(np.float64)
@@ -73,6 +73,12 @@ def embedding_map(
     return ax
 
 
+def _factors(model: Estimator) -> Array:
+    """One-vs-rest has a V for each class, and a feature's vectors are put side by side."""
+    V = model.factors_
+    return np.concatenate(V, axis=-1) if len(model._fitted.weights.parts) > 1 else V
+
+
 def _trained(model: Estimator, features: str | Sequence[int] | None) -> Array:
     """The numbers of those features that have a trained vector, the most frequent first."""
     encoder, weights = model.encoder_, model._fitted.weights
@@ -92,9 +98,9 @@ def _trained(model: Estimator, features: str | Sequence[int] | None) -> Array:
 
 
 def _partner_field(model: Estimator, partner: str | int) -> int:
-    if model.factors_.ndim != 3:
+    if model._fitted.weights.parts[0].params["V"].ndim != 3:
         raise ValueError("Only FFM has a vector for each partner field. Leave partner out.")
-    names, n_fields = list(model._fitted.schema.field_names or ()), model.factors_.shape[1]
+    names, n_fields = list(model._fitted.schema.field_names or ()), _factors(model).shape[1]
     if partner in names:
         return names.index(partner)
     if isinstance(partner, int | np.integer) and 0 <= partner < n_fields:

@@ -1,6 +1,6 @@
 """The models in plain NumPy. The lessons show this code, and the kernels are tested against it.
 
-`fm`, `ffm` and `afm` have the same four functions:
+`fm`, `ffm`, `afm` and `deepfm` have the same four functions:
 
 - `start(rng, n_features, n_fields, n_factors)` returns the initial parameters.
 - `score_by_loops(params, j, f, x)` is the definition, for one row.
@@ -14,6 +14,7 @@
 from handfm.reference import (
     afm,
     coordinates,
+    deepfm,
     ffm,
     fm,
     gibbs,
@@ -29,6 +30,7 @@ __all__ = [
     "Batch",
     "afm",
     "coordinates",
+    "deepfm",
     "dense_gradients",
     "ffm",
     "fm",

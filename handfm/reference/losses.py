@@ -4,7 +4,7 @@ import numpy as np
 
 from handfm.data.rows import Array
 
-__all__ = ["logistic", "poisson", "squared"]
+__all__ = ["logistic", "poisson", "softmax", "squared"]
 
 
 def logistic(score: Array, y: Array) -> tuple[Array, Array]:
@@ -32,4 +32,14 @@ def poisson(score: Array, y: Array) -> tuple[Array, Array]:
     mean = np.exp(score)
     loss = mean - y * score  # LOSS.5
     d_score = mean - y  # LOSS.6
+    return loss, d_score
+
+
+def softmax(score: Array, y: Array) -> tuple[Array, Array]:
+    """-log of the softmax probability of class y. score: (B, C), and y: (B,) from 0 to C - 1."""
+    is_label = y[:, None] == np.arange(score.shape[1])  # (B, C)
+    shifted = score - np.max(score.real, axis=1, keepdims=True)  # so that exp can't overflow
+    log_p = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))  # SOFT.1
+    loss = -log_p[is_label]  # SOFT.2
+    d_score = np.exp(log_p.real) - is_label  # SOFT.3
     return loss, d_score

@@ -23,6 +23,7 @@ FULL_FIELD = 5  # entries. A longer field, such as a text, must not silence the 
 FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1  # the penalties' schedule
 SAFE_EPOCHS = 6  # the schedule goes no further, unless validation can tell when it has gone too far
 RARE_ROWS = 2  # for each entry in a row. Without validation, a feature in fewer rows gets little V
+KNOT_PENALTY = 2.0  # knots only correct their column's trend, so they are expected to be smaller
 SHORT_ROW = 4  # entries
 USUAL_ROW = 20  # entries. V's steps are larger in shorter rows, and smaller in longer ones
 LONG_ROW = 100  # entries. With more than this, a step over all of them would overshoot
@@ -86,7 +87,11 @@ def initialize_factors(
 
 
 def rule(
-    weights: Weights, given: Hyperparameters, features: Any = ..., may_overfit: bool = False
+    weights: Weights,
+    given: Hyperparameters,
+    features: Any = ...,
+    may_overfit: bool = False,
+    knots: Any = (),
 ) -> Rule:
     """Return the learning rate, and the unit and λ of the parameters that these features use.
 
@@ -108,6 +113,10 @@ def rule(
     strength = penalty_strength(min(weights.epochs, last))
     l2_V = factor_l2(counts, partners, noise, strength)
     l2_w = linear_l2(counts, model.entries_per_field(scales.entries, weights.n_fields), strength)
+    if len(knots):
+        is_knot = np.isin(np.r_[features], knots)
+        l2_w[is_knot] *= KNOT_PENALTY
+        l2_V[is_knot] *= KNOT_PENALTY
     if may_overfit:  # a few rare features are enough to tell a row from all others, and memorize it
         l2_V *= (1 + RARE_ROWS * scales.entries / counts) * weights.unexplained
         l2_V *= model.amplification(weights.params, scales, y_unit)
@@ -122,7 +131,8 @@ def rule(
         rates[features, 1] = weights.paired[features] * (V_gain * V_unit) / sizes
         rates[features, 2] = l2(given.l2_linear, l2_w, y_unit)
         rates[features, 3] = l2(given.l2_factors, l2_V, V_unit)
-    units = {name: 1.0 if is_plain else unit for name, unit in model.shared_units(y_unit).items()}
+    shared = model.shared_units(y_unit, weights.n_fields)
+    units = {name: 1.0 if is_plain else unit for name, unit in shared.items()}
     if given.l2_factors == "auto" and weights.epochs > last:  # they could grow to undo V's penalty
         units = dict.fromkeys(units, 0.0)
     l2s: dict[str, Any] = dict.fromkeys(units, 0.0)

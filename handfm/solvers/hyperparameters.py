@@ -58,6 +58,13 @@ class MiniBatchHyperparameters(Hyperparameters):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
+class NetworkHyperparameters(MiniBatchHyperparameters):
+    """Those of a model with a network."""
+
+    weight_decay: float = 0.07
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class RankingHyperparameters(LoopHyperparameters):
     """Those of a recommender. It always validates on its latest interactions, and refits."""
 

@@ -1,4 +1,4 @@
-"""Mini-batch SGD in NumPy, for a model that has no kernel."""
+"""Mini-batch SGD in NumPy, for any model's `forward` and `backward`."""
 
 from typing import Any
 
@@ -23,12 +23,69 @@ class MiniBatchSgd(Sgd):
 
     hyperparameters: MiniBatchHyperparameters
 
+    def stepper(self, rule: Rule, chunk: Examples) -> Stepper:
+        return lambda visits, masks: self._step(rule, chunk.take(visits), masks)
+
+    def _step(self, rule: Rule, examples: Examples, masks: Array | None) -> float:
+        """Update the weights from one mini-batch, and return its summed loss."""
+        weights, model = self.weights, self.weights.model
+        batch = scoring.batch_of(weights, examples.rows)
+        weights.steps += 1
+        with np.errstate(all="ignore"):
+            dropout = {} if masks is None else {"mask": masks}
+            raw, cache = model.reference.forward(weights.params, batch, **dropout)
+            losses, d_score = weights.loss.value_and_derivative(
+                weights.offset + weights.gain * raw, examples.y
+            )
+            if not np.isfinite(losses).all():
+                raise self._not_finite(cache)
+            d_raw = (weights.gain * examples.weight * d_score.T).T
+            gradients = model.reference.backward(weights.params, batch, cache, d_raw)
+            self._descend(rule, batch, gradients)
+        return float(examples.weight @ losses)
+
+    def _descend(self, rule: Rule, batch: Batch, gradients: dict[str, Array]) -> None:
+        # Sorted by feature, the entries of one feature are a run, which `reduceat` sums.
+        entries = np.flatnonzero(batch.x)
+        entries = entries[np.argsort(batch.j.ravel()[entries], kind="stable")]
+        j = batch.j.ravel()[entries]
+        starts = np.flatnonzero(np.diff(j, prepend=-1))
+        features, counts = j[starts], np.diff(starts, append=len(j))
+
+        updates: list[Any] = []
+        for name, theta in self.weights.params.items():
+            gradient, unit = gradients[name], rule.unit[name]
+            if name not in self.weights.model.per_feature:
+                updates.append((name, ..., gradient + 0.0, unit))  # a copy: it may be a parameter
+            elif len(features):
+                if gradient.ndim > theta.ndim:
+                    by_entry = gradient.reshape(-1, *theta.shape[1:])[entries]
+                    gradient = np.add.reduceat(by_entry, starts, axis=0)
+                else:
+                    gradient = gradient[features]
+                column = (-1,) + (1,) * (theta.ndim - 1)
+                l2 = (counts * rule.l2[name][features]).reshape(column)
+                unit = unit[features].reshape(column)
+                updates.append((name, features, gradient + l2 * theta[features], unit))
+        apply_updates(self.weights.params, rule, self.weights.steps, updates)
+
+    def _not_finite(self, cache: Any) -> ValueError:
+        return self.divergence()
+
+
+class OwnModelSgd(MiniBatchSgd):
+    """For a user's own model, of which only the three functions are known."""
+
     description = "a model of your own, which has its own initialization and formula"
     refuses = ("init_std", "fit_intercept", "fit_linear", "linear_only", "n_jobs", "n_draws")
 
     def initialize_params(self, new_features: Array, earlier: Weights | None) -> None:
         weights = self.weights
-        if earlier is None and self.hyperparameters.optimizer != "sgd" and not self.loss.is_binary:
+        if (
+            earlier is None
+            and self.hyperparameters.optimizer != "sgd"
+            and not self.loss.has_classes
+        ):
             # The model's bias is unknown, so its score is shifted and scaled from outside.
             weights.offset = weights.loss.best_constant(weights.scales)
             weights.gain = weights.scales.target
@@ -64,51 +121,6 @@ class MiniBatchSgd(Sgd):
         longest = self.training_set.statistics.longest
         most = 50 * scoring.BATCH_WORK // self.weights.model.memory(self.weights.params, longest)
         return max(min(len(order) // 100, 256, most), 4)
-
-    def stepper(self, rule: Rule, chunk: Examples) -> Stepper:
-        return lambda visits, _: self._step(rule, chunk.take(visits))
-
-    def _step(self, rule: Rule, examples: Examples) -> float:
-        """Update the weights from one mini-batch, and return its summed loss."""
-        weights, model = self.weights, self.weights.model
-        batch = scoring.batch_of(weights, examples.rows)
-        weights.steps += 1
-        with np.errstate(all="ignore"):
-            raw, cache = model.reference.forward(weights.params, batch)
-            losses, d_score = weights.loss.value_and_derivative(
-                weights.offset + weights.gain * raw, examples.y
-            )
-            if not np.isfinite(losses).all():
-                raise self._not_finite(cache)
-            d_raw = weights.gain * examples.weight * d_score
-            gradients = model.reference.backward(weights.params, batch, cache, d_raw)
-            self._descend(rule, batch, gradients)
-        return float(examples.weight @ losses)
-
-    def _descend(self, rule: Rule, batch: Batch, gradients: dict[str, Array]) -> None:
-        # Sorted by feature, the entries of one feature are a run, which `reduceat` sums.
-        entries = np.flatnonzero(batch.paired)
-        entries = entries[np.argsort(batch.j.ravel()[entries], kind="stable")]
-        j = batch.j.ravel()[entries]
-        starts = np.flatnonzero(np.diff(j, prepend=-1))
-        features, counts = j[starts], np.diff(starts, append=len(j))
-
-        updates: list[Any] = []
-        for name, theta in self.weights.params.items():
-            gradient, unit = gradients[name], rule.unit[name]
-            if name not in self.weights.model.per_feature:
-                updates.append((name, ..., gradient + 0.0, unit))  # a copy: it may be a parameter
-            elif len(features):
-                if gradient.ndim > theta.ndim:
-                    by_entry = gradient.reshape(-1, *theta.shape[1:])[entries]
-                    gradient = np.add.reduceat(by_entry, starts, axis=0)
-                else:
-                    gradient = gradient[features]
-                column = (-1,) + (1,) * (theta.ndim - 1)
-                l2 = (counts * rule.l2[name][features]).reshape(column)
-                unit = unit[features].reshape(column)
-                updates.append((name, features, gradient + l2 * theta[features], unit))
-        apply_updates(self.weights.params, rule, self.weights.steps, updates)
 
     def _not_finite(self, cache: Any) -> ValueError:
         """Huge parameters mean divergence. With ordinary ones, the fault is in `forward`."""

@@ -22,7 +22,7 @@ FEW_ROWS = 8
 
 def scores(weights: Weights, rows: Rows, backend: str, n_jobs: int = 1) -> Array:
     """Return the score of each row, in float64."""
-    result, model = np.empty(len(rows)), weights.model
+    result, model = np.empty((len(rows), *weights.model.score_shape)), weights.model
     longest = longest_row(weights, rows)
     if not model.has_kernel:  # a feature that was never trained still has its random initial values
         rows = rows._keep(weights.counts[rows.indices] > 0)
@@ -48,7 +48,7 @@ def scores(weights: Weights, rows: Rows, backend: str, n_jobs: int = 1) -> Array
 
 
 def require_finite(scores: Array, row_numbers: Any = None) -> Array:
-    finite = np.isfinite(scores)
+    finite = np.isfinite(scores) if scores.ndim == 1 else np.isfinite(scores).all(axis=1)
     if np.count_nonzero(finite) < len(scores):
         row = finite.argmin() if row_numbers is None else row_numbers[finite.argmin()]
         raise ValueError(
@@ -121,7 +121,8 @@ def _predictor(weights: Weights) -> Any:
     """Return the compiled predictor, or None without Numba, as a model must predict anywhere."""
     if "predictor" not in weights.cache and weights.model.has_kernel:
         try:
-            predictor = kernels().Predictor(weights.model.name, weights.params, weights.paired)
+            driver = kernels(weights.model.driver)
+            predictor = driver.Predictor(weights.model.name, weights.params, weights.paired)
         except ImportError:
             predictor = None
         weights.cache["predictor"] = predictor

@@ -36,6 +36,10 @@ class Sgd(SupervisedSolver):
     def optimizer(self) -> str:
         return self.hyperparameters.optimizer
 
+    @property
+    def learning_rate(self) -> float:
+        return defaults.learning_rate(self.hyperparameters)
+
     def initialize(self, earlier: Weights | None) -> None:
         super().initialize(earlier)
         (rows, y, _), loss = next(iter(self.training_set)), self.loss
@@ -52,18 +56,24 @@ class Sgd(SupervisedSolver):
         if earlier is None:
             if hyperparameters.fit_intercept:
                 weights.params["w0"][...] = self.loss.best_constant(weights.scales)
-            rng = weights.rng(SHARED_INITIALIZATION)
-            unit = defaults.score_unit(weights, hyperparameters)
-            for name, theta in self.model.initialize_shared(rng, weights.scales, unit).items():
-                weights.params[name][...] = theta
-        elif self.model.field_aware and weights.n_fields > earlier.n_fields:
+            self.initialize_shared()
+        elif weights.params["V"].ndim == 3 and weights.n_fields > earlier.n_fields:
             known = np.flatnonzero((earlier.counts > 0) & weights.paired[: len(earlier.counts)])
             defaults.initialize_factors(weights, hyperparameters, known, earlier.n_fields)
         if self.model.has_interactions:
-            defaults.initialize_factors(weights, hyperparameters, new_features)
+            self.initialize_factors(new_features)
         else:
             weights.paired[...] = False
         weights.params["V"][self.training_set.linear_only] = 0
+
+    def initialize_shared(self) -> None:
+        weights, unit = self.weights, defaults.score_unit(self.weights, self.hyperparameters)
+        about = weights.rng(SHARED_INITIALIZATION), weights.scales, unit, weights.n_fields
+        for name, theta in self.model.initialize_shared(*about).items():
+            weights.params[name][...] = theta
+
+    def initialize_factors(self, features: Array) -> None:
+        defaults.initialize_factors(self.weights, self.hyperparameters, features)
 
     def epoch(self, progress: Progress) -> Metrics:
         """Visit every row once. Each row's loss is taken just before its step."""
@@ -97,7 +107,7 @@ class Sgd(SupervisedSolver):
         """Return this epoch's learning rate and penalties."""
         features, given = self.training_set.statistics.features, self.hyperparameters
         may_overfit = not given.early_stopping and self.weights.epochs != self.epoch_of_new_rows
-        return defaults.rule(self.weights, given, features, may_overfit)
+        return defaults.rule(self.weights, given, features, may_overfit, self.training_set.knots)
 
     def rows_per_call(self, chunk: Examples, order: Array) -> int:
         """Return how many rows one call of the stepper gets. Ctrl-C has to wait for that call."""
@@ -149,7 +159,7 @@ class Sgd(SupervisedSolver):
         return summed_loss
 
     def divergence(self) -> DivergenceError:
-        rate = setting("learning_rate", defaults.learning_rate(self.hyperparameters))
+        rate = setting("learning_rate", self.learning_rate)
         return DivergenceError(
             f"Training diverged in epoch {self.weights.epochs + 1}, with {rate} and "
             f"{setting('optimizer', self.optimizer)}. Scale the columns and the target to about 1 "
@@ -188,16 +198,20 @@ class Sgd(SupervisedSolver):
         has_interactions = weights.paired[weights.counts > 0].any()
         if not (has_interactions and given.l2_factors == "auto" and given.fit_linear):
             return None
-        baseline = replace(self, model=Linear(n_factors=1))
-        baseline.initialize(None)
+        if (baseline := self.make_linear_baseline()) is not None:
+            baseline.initialize(None)
         return baseline
+
+    def make_linear_baseline(self) -> Solver | None:
+        return replace(self, model=Linear(n_factors=1))
 
     def finish(self, chosen: Solver) -> None:
         if chosen is not self:
             self.weights.replace_by_linear(chosen.weights)
 
     def cold_start(self, is_final: bool) -> None:
-        if self.has_all_rows and self.hyperparameters.fit_linear and self.model.has_kernel:
+        has_one_w = self.model.has_kernel and not self.model.score_shape
+        if self.has_all_rows and self.hyperparameters.fit_linear and has_one_w:
             with np.errstate(all="ignore"):
                 calibrate_unseen(self.weights, self.training_set, self.scores, is_final)
 

@@ -1,7 +1,6 @@
 """What SGD, ALS and Gibbs sampling share: a model, a loss, and labelled rows."""
 
 import hashlib
-import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +11,7 @@ import numpy as np
 from handfm.data import repeats
 from handfm.data.dataset import Dataset
 from handfm.data.rows import Array, Rows
-from handfm.losses import HIGHER_IS_BETTER, Loss
+from handfm.losses import Loss
 from handfm.models.base import Model
 from handfm.solvers import scoring
 from handfm.solvers.base import DivergenceError, Metrics, Solver, Stages
@@ -74,8 +73,7 @@ class SupervisedSolver(Solver):
         model, shape = self.model, self.training_set.shape
         dtype, seed = self.hyperparameters.dtype, self.hyperparameters.random_state
         if earlier is None or model.has_kernel:
-            copies = 1 + STATE_ARRAYS[self.optimizer] + self.hyperparameters.early_stopping
-            require_room(model.shapes(*shape), dtype, copies)
+            self.require_room(1)
         if earlier is None:
             self.weights: Weights = Weights.zeros(model, self.loss, shape, dtype, self.optimizer)
         else:
@@ -84,6 +82,11 @@ class SupervisedSolver(Solver):
                 self.weights.model = model
         self.weights.seed = seed
         self.initialize_params(self._add_statistics(), earlier)
+
+    def require_room(self, n_models: int) -> None:
+        given, shapes = self.hyperparameters, self.model.shapes(*self.training_set.shape)
+        copies = 1 + STATE_ARRAYS[self.optimizer] + given.early_stopping
+        require_room(shapes, given.dtype, n_models * copies)
 
     def refit(self, all_rows: Dataset, best_epoch: int) -> Stages:
         solver = replace(self, training_set=all_rows, validation_set=None)
@@ -99,16 +102,20 @@ class SupervisedSolver(Solver):
 
     def validate(self) -> tuple[Metrics, float]:
         assert self.validation_set is not None
-        [(rows, y, weight)] = self.validation_set  # it is always one chunk
+        [(_, y, weight)], metric = self.validation_set, self.hyperparameters.metric
+        return self.loss.validate(metric, self.checked_validation_scores(), y, weight)
+
+    def checked_validation_scores(self) -> Array:
+        assert self.validation_set is not None
+        [(rows, _, _)] = self.validation_set  # it is always one chunk
         if self._validates_on_new_ids:
             self.cold_start(is_final=False)
-        loss, scores = self.loss, self.validation_scores(rows)
-        if not (np.isfinite(scores).all() and math.isfinite(loss.inverse_link(scores.max()))):
+        scores = self.validation_scores(rows)
+        if not (
+            np.isfinite(scores).all() and np.isfinite(self.loss.inverse_link(scores.max(0))).all()
+        ):
             raise self.divergence()
-        metric = self.hyperparameters.metric or loss.metrics[0]
-        names = dict.fromkeys([loss.metrics[0], metric])
-        metrics = {f"valid_{name}": loss.measure(name, scores, y, weight) for name in names}
-        return metrics, metrics[f"valid_{metric}"] * (-1 if metric in HIGHER_IS_BETTER else 1)
+        return scores
 
     def scores(self, rows: Rows) -> Array:
         backend, n_jobs = self.hyperparameters.backend, self.hyperparameters.n_jobs

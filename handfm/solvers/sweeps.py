@@ -29,7 +29,7 @@ def require_closed_form(name: str, model: Model, loss: Loss) -> None:
     if not model.is_multilinear:
         raise ValueError(
             f"{solver} needs a score that is linear in each parameter, as FM's and FFM's are. "
-            f"AFM's is not, and a model of your own may not be. {cure}, or FM or FFM."
+            f"AFM's and DeepFM's are not, and a model of your own may not be. {cure}, or FM or FFM."
         )
     if loss.curvature is None:
         raise ValueError(f"{solver} can't take {setting('loss', loss.name)}. {cure}.")

@@ -62,6 +62,7 @@ class Weights(BaseWeights):
     has_probit_scores: bool = False  # a classifier's draws from format version 2 keep their scale
     offset: float = 0.0  # score = offset + gain × the formula's. Only a user's own model needs them
     gain: float = 1.0
+    lead: Arrays = field(default_factory=dict)  # the steps minus `params`, if those are an average
     cache: dict[str, Any] = field(default_factory=dict)  # a backend's views of the arrays
     draws: tuple[Draw, ...] = ()  # if there are any, they are the model, and `params` is scratch
 
@@ -82,7 +83,7 @@ class Weights(BaseWeights):
         # A step needs a feature's four rates, its w and w's state together: half a cache line.
         numbers = aligned_zeros((n, 8), dtype, spare)
         for name, block in model.shapes(n, n_fields).items():
-            if model.has_kernel and name == "w":
+            if model.has_kernel and name == "w" and len(block) == 1:
                 params[name], *arrays = numbers.T[4 : 4 + count]
             else:
                 params[name], *arrays = _new_block(model, name, block, dtype, count, spare)
@@ -103,6 +104,11 @@ class Weights(BaseWeights):
         weights.paired[...], weights.magnitudes[...] = True, 1
         weights.reset_optimizer()
         return weights
+
+    @property
+    def parts(self) -> list[Weights]:
+        """One-vs-rest has weights for each class. These are all of a model's."""
+        return [self]
 
     @contextmanager
     def forgetting(self) -> Iterator[None]:
@@ -148,8 +154,8 @@ class Weights(BaseWeights):
             if not state or (first_feature and name not in self.model.per_feature):
                 continue
             where = slice(first_feature, None) if first_feature else ...
-            if self.model.has_kernel and name in self.model.per_feature and state[-1].ndim > 1:
-                # FFM's kernel updates the padding too. Its gradient is 0, and 0 / √0 would be NaN.
+            if self.model.has_kernel and state[-1].ndim > 1:
+                # Some kernels update the padding too. Its gradient is 0, and 0 / √0 would be NaN.
                 as_lines(state[-1])[where] = ACCUMULATOR
                 if self.optimizer == "adagrad":
                     continue
@@ -217,12 +223,13 @@ class Weights(BaseWeights):
         """Take a linear model's w0 and w, and drop V for good."""
         self.params["V"][...], self.paired[...], self.is_linear = 0, False, True
         self.counts[...], self.magnitudes[...] = linear.counts, linear.magnitudes
-        self.epochs, self.steps = linear.epochs, linear.steps
+        self.epochs, self.steps = linear.epochs, linear.steps * (self.optimizer == linear.optimizer)
         self.scales, self.digest, self.sketch = linear.scales, linear.digest, linear.sketch
         self.reset_optimizer()
         for name in ("w0", "w"):
             ours, theirs = ((one.params[name], *one.state[name]) for one in (self, linear))
-            for array, values in zip(ours, theirs, strict=True):
+            n_alike = len(ours) if self.optimizer == linear.optimizer else 1
+            for array, values in zip(ours[:n_alike], theirs, strict=False):
                 array[...] = values
 
     def back_up(self, features: Array, more: Arrays, file: IO[bytes]) -> Callable[[], None]:

@@ -1,5 +1,6 @@
 """One `.npz` file of arrays and a JSON header, with no pickle in it. See docs/format.md."""
 
+import copy
 import json
 import zipfile
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ class Archive:
     """The header and the arrays of a file, each checked as it is read."""
 
     def __init__(self, archive: zipfile.ZipFile, name: Any) -> None:
-        self._archive, self.name = archive, name
+        self._archive, self.name, self._prefix = archive, name, ""
         self.aliases: dict[str, str] = {}  # a migration may let one array serve as another
         self.header: Header = json.loads(self.read("header").tobytes()) if "header" in self else {}
         if not isinstance(self.header, dict) or self.header.get("format") != FORMAT:
@@ -35,8 +36,14 @@ class Archive:
                 f"{VERSION} that this release reads. Upgrade handfm."
             )
 
+    def within(self, prefix: str) -> "Archive":
+        """Return a view of the arrays whose names have this prefix."""
+        view = copy.copy(self)
+        view._prefix = prefix
+        return view
+
     def __contains__(self, name: str) -> bool:
-        return f"{name}.npy" in self._archive.namelist()
+        return f"{self._prefix}{name}.npy" in self._archive.NameToInfo
 
     def shape(self, name: str) -> tuple[int, ...]:
         """Return an array's shape, without reading its numbers."""
@@ -63,7 +70,7 @@ class Archive:
     def _open(self, name: str) -> IO[bytes]:
         if (name := self.aliases.get(name, name)) not in self:
             raise KeyError(name)
-        return self._archive.open(f"{name}.npy")
+        return self._archive.open(f"{self._prefix}{name}.npy")
 
 
 def write(file: IO[bytes], header: Header, arrays: Arrays) -> None:

@@ -18,6 +18,7 @@ from handfm.encoding.encoder import FITTED_ATTRIBUTES, Encoder
 from handfm.encoding.fitting import KINDS, check_settings, fields_of
 from handfm.encoding.kinds import Choice
 from handfm.encoding.notation import DATE_ORDERS, Notation
+from handfm.encoding.smooth import Smooth
 from handfm.encoding.values import MISSING
 from handfm.io.opening import FilePath, atomic_write
 from handfm.storage import migrations
@@ -92,6 +93,8 @@ def _dump_column(column: Column) -> dict[str, Any]:
         state |= {"categories": list(column.features), "features": list(column.features.values())}
         state |= {"rare": list(column.rare), "rare_counts": list(column.rare.values())}
         state["n_counted"] = column.n_counted
+    elif isinstance(column, Smooth):
+        state |= {"knots": list(column.knots), "distances": list(column.distances)}
     elif isinstance(column, Binned):
         state["edges"] = list(column.edges)
     elif isinstance(column, Scaled):
@@ -151,8 +154,16 @@ def _restored(column: Column, state: dict[str, Any]) -> Column:
         column.n_counted = _get(state, "n_counted", int)
     elif isinstance(column, Binned):
         column.edges = _get(state, "edges", list, float)
-        bounds = [-math.inf, *column.edges, math.inf]
-        _require(all(low < high for low, high in pairwise(bounds)), "bin edges do not rise")
+        _require(_rise(column.edges), "bin edges do not rise")
+    elif isinstance(column, Smooth):
+        column.knots, column.distances = (
+            _get(state, k, list, float) for k in ("knots", "distances")
+        )
+        _require(_rise(column.knots), "knots do not rise")
+        are_short = all(abs(distance) < 10 for distance in column.distances)
+        _require(
+            are_short and len(column.knots) == len(column.distances) > 0, "a distance is wrong"
+        )
     elif isinstance(column, Scaled):
         column.centre, column.scale = _get(state, "centre", float), _get(state, "scale", float)
         _require(math.isfinite(column.centre) and 0 < column.scale < math.inf, "a scale is wrong")
@@ -165,6 +176,10 @@ def _restored(column: Column, state: dict[str, Any]) -> Column:
         _require(bool(np.isfinite([centres, scales]).all() and all(scales > 0)), "a scale is wrong")
         column.size, column.centres, column.scales = len(scales), centres, scales
     return column
+
+
+def _rise(numbers: list[float]) -> bool:
+    return all(low < high for low, high in pairwise([-math.inf, *numbers, math.inf]))
 
 
 def _get(state: Any, key: str, expected: type, of: type | None = None) -> Any:
@@ -218,7 +233,11 @@ def read_vocabulary(path: FilePath) -> Vocabulary:
         encoder, target = read(saved["encoder"]), saved["target"]
         if not encoder.__sklearn_is_fitted__():
             raise ValueError("it has no columns")
-        classes = None if saved["classes"] is None else np.array(saved["classes"]).reshape(2)
+        classes = (
+            None
+            if saved["classes"] is None
+            else np.array(saved["classes"]).reshape(max(len(saved["classes"]), 2))
+        )
         return Vocabulary(encoder, None if target is None else str(target), classes)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise ValueError(

@@ -66,7 +66,7 @@ def write(path: FilePath, state: FittedState[Schema, Weights], estimator: str) -
         )
     is_ffm = isinstance(weights.model, FFM) and weights.loss.is_binary
     if not is_ffm or weights.params["w0"] or weights.params["w"].any():
-        what = "a bias or a linear term" if is_ffm else f"an {estimator}"
+        what = "a bias or a linear term" if is_ffm else f"this {estimator}"
         raise ValueError(
             f"libffm's format can't hold {what}. Train an FFM for two classes, with "
             f"{setting('fit_intercept', False)} and {setting('fit_linear', False)}."

@@ -10,11 +10,12 @@ from handfm.data.limits import MAX_FACTORS
 from handfm.data.rows import MAX_INDEX, Rows, checked_indices
 from handfm.data.statistics import Scales
 from handfm.encoding.schema import Schema
-from handfm.losses import LOSSES
+from handfm.losses import LOSSES, Loss
 from handfm.models import MODELS
 from handfm.models.base import Model
 from handfm.models.own import OwnModel
 from handfm.reference.batch import Arrays
+from handfm.solvers.one_vs_rest import ClassWeights
 from handfm.solvers.weights import FEATURE_STATISTICS, Draw, Weights
 from handfm.storage import encoders
 from handfm.storage.archive import Archive, Header, UnusableError, require
@@ -34,7 +35,7 @@ def write(state: FittedState[Schema, Weights], training_state: bool) -> tuple[He
     weights, schema, model = state.weights, state.schema, state.weights.model
     header: Header = {
         "model": model.name,
-        "loss": weights.loss.name,
+        "loss": weights.parts[0].loss.name,
         "sizes": model.sizes,
         "normalize": schema.normalize,
         "field_aware": schema.field_aware,
@@ -45,6 +46,28 @@ def write(state: FittedState[Schema, Weights], training_state: bool) -> tuple[He
         "target": schema.target_name,
         "source": schema.source,
         "centres": schema.centres and {name: getattr(schema.centres, name) for name in _ROW},
+    }
+    arrays = {name: getattr(schema, name) for name in ("classes", "column_fields", "mean_totals")}
+    arrays = {name: array for name, array in arrays.items() if array is not None}
+    # During a fit, a model that is saved for use is the best epoch so far.
+    best = state.unfinished_fit.best_params if state.unfinished_fit and not training_state else {}
+    if len(weights.parts) > 1:
+        header["one_vs_rest"] = [{} for _ in weights.parts]
+    for part, (own_header, key) in zip(weights.parts, _places(header), strict=True):
+        params = {name: best.get(key + name, theta) for name, theta in part.params.items()}
+        found, blocks = _write_weights(part, params, training_state)
+        own_header |= found
+        arrays |= {key + name: array for name, array in blocks.items()}
+    return header, arrays
+
+
+def _places(header: Header) -> list[tuple[Header, str]]:
+    """Return the header of each set of weights, and the prefix of its arrays."""
+    return [(own, f"{c}.") for c, own in enumerate(header.get("one_vs_rest", ()))] or [(header, "")]
+
+
+def _write_weights(weights: Weights, params: Arrays, training_state: bool) -> tuple[Header, Arrays]:
+    header: Header = {
         **{name: getattr(weights, name) for name in _NUMBERS},
         "digest": weights.digest,
         "sketch_size": len(weights.sketch),
@@ -52,24 +75,24 @@ def write(state: FittedState[Schema, Weights], training_state: bool) -> tuple[He
         "scales": weights.scales._asdict(),
         "optimizer": weights.optimizer,
     }
-    blocks = dict(weights.params)
+    blocks = dict(params)
     if weights.draws:  # no single draw may pass for the model, so the plain names are unused
         each = [draw.params for draw in weights.draws]
         blocks = {f"draws_{name}": np.stack([one[name] for one in each]) for name in blocks}
         header["draws"] = [{"sweep": d.sweep, "noise_std": d.noise_std} for d in weights.draws]
-    elif state.unfinished_fit and not training_state:  # in a callback, it is the best epoch so far
-        blocks |= state.unfinished_fit.best_params
+    blocks |= {f"lead_{name}": lead for name, lead in weights.lead.items() if training_state}
     for name, slots in (weights.state if training_state else weights.pooled_state()).items():
         blocks |= {f"state{slot}_{name}": array for slot, array in enumerate(slots)}
-    arrays = {prefix(model) + name: theta for name, theta in blocks.items()}
-    arrays |= {name: getattr(weights, name) for name in (*FEATURE_STATISTICS, "sketch")}
-    optional = {"classes": schema.classes, "column_fields": schema.column_fields}
-    return header, arrays | {name: a for name, a in optional.items() if a is not None}
+    arrays = {prefix(weights.model) + name: theta for name, theta in blocks.items()}
+    return header, arrays | {n: getattr(weights, n) for n in (*FEATURE_STATISTICS, "sketch")}
 
 
-def read(saved: Archive, own_model: Any) -> FittedState[Schema, Weights]:
-    sizes = {name: int(size) for name, size in saved.header["sizes"].items()}
-    require(all(1 <= size <= MAX_FACTORS for size in sizes.values()), "the number of factors")
+def read(saved: Archive, own_model: Any) -> FittedState[Schema, Any]:
+    sizes = saved.header["sizes"]
+    lengths = np.hstack([size for name, size in sizes.items() if name != "n_classes"])
+    require(
+        lengths.dtype.kind == "i" and 1 <= min(lengths) <= max(lengths) <= MAX_FACTORS, "a size"
+    )
     if saved.header["model"] != OwnModel.name:
         model = MODELS[saved.header["model"]](**sizes)
     else:
@@ -81,11 +104,18 @@ def read(saved: Archive, own_model: Any) -> FittedState[Schema, Weights]:
                 f"Open it in Python, with handfm.load(path, model=mine). {error}"
             ) from None
     schema = _schema(saved, saved.header)
-    return FittedState(schema, _weights(saved, saved.header, model, schema))
+    places, loss = _places(saved.header), LOSSES[saved.header["loss"]]
+    n_scores = len(places) * math.prod(model.score_shape)
+    is_right = n_scores == (schema.n_classes if schema.n_classes > 2 else 1)
+    require(is_right and (loss.name == "softmax") == bool(model.score_shape), "the list of classes")
+    means = schema.mean_totals
+    require(means is None or (means.ndim == 2 and len(means) == n_scores), "mean_totals")
+    parts = [_weights(saved.within(key), own, model, loss, schema) for own, key in places]
+    return FittedState(schema, ClassWeights(parts) if len(parts) > 1 else parts[0])
 
 
 def _schema(saved: Archive, header: Header) -> Schema:
-    counts, n_fields = saved.read("counts"), int(header["n_fields"])
+    counts, n_fields = saved.within(_places(header)[0][1]).read("counts"), int(header["n_fields"])
     require(counts.ndim == 1 and 0 < len(counts) <= MAX_INDEX, "the number of features")
     require(counts.dtype in (np.float32, np.float64), f"the type {counts.dtype}")
     encoder = column_fields = classes = None
@@ -98,9 +128,12 @@ def _schema(saved: Archive, header: Header) -> Schema:
     if "column_fields" in saved:
         fields = saved.read("column_fields", counts.shape)
         column_fields, _ = checked_indices(fields, "field", n_fields)
-    if LOSSES[header["loss"]].is_binary:
-        classes = saved.read("classes", (2,))
-        require(classes[0] != classes[1], "the list of classes")
+    if LOSSES[header["loss"]].has_classes:
+        classes = saved.read("classes")
+        require(
+            classes.ndim == 1 and len(np.unique(classes)) == len(classes) >= 2,
+            "the list of classes",
+        )
     centres = Rows(**header["centres"], n_features=len(counts)) if header["centres"] else None
     return Schema(
         dtype=counts.dtype.name,
@@ -116,10 +149,11 @@ def _schema(saved: Archive, header: Header) -> Schema:
         target_name=None if header["target"] is None else str(header["target"]),
         source=dict(header["source"]),
         centres=centres,
+        mean_totals=saved.read("mean_totals", dtype=float) if "mean_totals" in saved else None,
     )
 
 
-def _weights(saved: Archive, header: Header, model: Model, schema: Schema) -> Weights:
+def _weights(saved: Archive, header: Header, model: Model, loss: Loss, schema: Schema) -> Weights:
     require(schema.field_aware == model.field_aware or not model.has_kernel, "the use of fields")
     drawn = header.get("draws", [])
     for name, shape in model.shapes(*schema.shape).items():  # before any memory is allocated
@@ -132,7 +166,7 @@ def _weights(saved: Archive, header: Header, model: Model, schema: Schema) -> We
                 f"{shape}, and the file has {found}. Pass the model that it was trained with."
             )
         require(found == shape, f"the shape of {name}")
-    loss, optimizer = LOSSES[header["loss"]], header["optimizer"] or "sgd"
+    optimizer = header["optimizer"] or "sgd"
     # A model that only predicts never expands a pooled state, and so needs half the memory.
     allocated = "sgd" if header["is_pooled"] else optimizer
     weights = Weights.zeros(model, loss, schema.shape, schema.dtype, allocated)
@@ -149,6 +183,7 @@ def _weights(saved: Archive, header: Header, model: Model, schema: Schema) -> We
 
     vars(weights).update({name: kind(header[name]) for name, kind in _NUMBERS.items()})
     weights.digest = header["digest"]
+    weights.lead = {n: saved.read(f"lead_{n}") for n in weights.params if f"lead_{n}" in saved}
     if header["sketch_size"]:
         weights.sketch = saved.read("sketch", (header["sketch_size"],), np.uint64)
     weights.scales = scales = Scales(*(float(header["scales"][name]) for name in Scales._fields))
