@@ -83,7 +83,7 @@ def _fit_vocabulary(args: argparse.Namespace, file: DataFile, encoder: Encoder) 
     with file.naming_errors():
         counts = Stream(partial(inputs.training_chunks, file, args.chunk_rows), encoder).labels
         if file.target is not None:
-            if inputs.choose_task(args.task, counts) == "classes":
+            if inputs.choose_task(args.task, counts) != "regression":
                 classes = counts.classes()
             outputs.progress(args, targets.describe(classes))
     outputs.progress(args, encoder.summary())

@@ -10,6 +10,7 @@ import numpy as np
 
 from handfm import plots
 from handfm.cli import flags, inputs, outputs
+from handfm.encoding.targets import class_number
 from handfm.encoding.values import printable
 from handfm.estimators.columns import Table
 from handfm.estimators.explaining import Explanation, largest_terms
@@ -88,7 +89,9 @@ def _rows(model: Any, file: DataFile, args: argparse.Namespace) -> Iterator[str]
                 terms = largest_terms(explanation, row, args.top, args.by_column)
                 text = f"row {first_row + row + 1}: score {sum(t.value for t in terms):.6g}"
                 if p is not None:
-                    c = explanation._classes[row] if p.shape[1] > 2 else 1
+                    c = p[row].argmax() if p.shape[1] > 2 else 1
+                    if args.label is not None:
+                        c = class_number(args.label, model.classes_, "--label")
                     text += f", P({model.classes_.tolist()[c]!r}) = {p[row, c]:.4g}"
                 for names, value, attention in terms:
                     share = "" if attention is None else f"  (attention {attention:.0%})"

@@ -112,7 +112,7 @@ def given_hyperparameters(args: argparse.Namespace, estimator: type) -> dict[str
     if all(item.isdecimal() for item in given.get("fields", "-")):
         given["fields"] = [int(item) for item in given["fields"]]
     if "hidden_sizes" in given:
-        given["hidden_sizes"] = list(map(_number_or_text, given["hidden_sizes"]))
+        given["hidden_sizes"] = tuple(map(_number_or_text, given["hidden_sizes"]))
     if given.get("class_weight", "balanced") != "balanced":
         given["class_weight"] = dict(map(_label_and_weight, comma_list(str(given["class_weight"]))))
     return given

@@ -17,16 +17,20 @@ from handfm.gradcheck.verdict import CENTRAL_TOLERANCE, COMPLEX_TOLERANCE
 from handfm.losses import LOSSES, Loss
 from handfm.models.afm import AFM
 from handfm.models.base import Model
+from handfm.models.deepfm import DeepFM
 from handfm.models.ffm import FFM
 from handfm.models.fm import FM
 from handfm.reference.batch import Arrays
-from handfm.solvers import defaults
-from handfm.solvers.hyperparameters import Hyperparameters
+from handfm.solvers.hyperparameters import NetworkHyperparameters
+from handfm.solvers.network import NetworkSgd
 from handfm.solvers.sgd import Sgd
 from handfm.solvers.weights import Weights
 
 MODELS = FM(n_factors=3), FFM(n_factors=3), AFM(n_factors=3, attention_size=4, dropout=0.3)
-CASES = [(model, loss) for model in MODELS for loss in LOSSES.values()]
+DEEP = DeepFM(n_factors=3, hidden_sizes=(5, 4), dropout=0.25)
+ONE_SCORE = [loss for name, loss in LOSSES.items() if name != "softmax"]
+CASES: list[tuple[Model, Loss]] = [(model, loss) for model in (*MODELS, DEEP) for loss in ONE_SCORE]
+CASES += [(DEEP.with_classes(4), LOSSES["softmax"])]
 TOLERANCES = {"central": CENTRAL_TOLERANCE}
 TOLERANCES |= dict.fromkeys(("complex", "kernel", "autograd"), COMPLEX_TOLERANCE)
 LEGEND = {
@@ -36,7 +40,9 @@ LEGEND = {
     "autograd": "PyTorch's autograd",
 }
 LEARNING_RATE = 0.5
-PLAIN_SGD = Hyperparameters(optimizer="sgd", learning_rate=LEARNING_RATE, l2_linear=0, l2_factors=0)
+PLAIN_SGD = NetworkHyperparameters(
+    optimizer="sgd", learning_rate=LEARNING_RATE, l2_linear=0, l2_factors=0
+)
 FLOOR = 1e-3  # smaller than any true gradient here. It avoids a division by a zero gradient
 
 
@@ -48,7 +54,7 @@ class Problem(NamedTuple):
     params: Arrays
     rows: Rows
     y: Array
-    mask: Array | None  # (rows, k) AFM's dropout
+    mask: Array | None  # the dropout mask of each row
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
         problem = make_problem(model, loss, np.random.default_rng(args.seed))
         for block, errors, cause in compare(problem, skipped):
             cells = ["-" if errors.get(m) is None else f"{errors[m]:.1e}" for m in TOLERANCES]
-            names = [model.name.upper(), loss.name, block]
+            names = [type(model).__name__, loss.name, block]
             print(_line([*names, *cells, "WRONG" if cause else "ok"]), flush=True)
             failures += [f"{' '.join(names)}: {cause}"] if cause else []
             n_blocks += 1
@@ -91,10 +97,13 @@ def make_problem(model: Model, loss: Loss, rng: np.random.Generator) -> Problem:
     """Draw parameters and targets for the rows on which `check_model` tries a model."""
     rows, n_rows = as_rows(EDGE_CASES), len(EDGE_CASES)
     y = rng.choice([-1.0, 1.0], n_rows) if loss.is_binary else rng.uniform(0, 3, n_rows)
+    y = rng.permutation(n_rows) % 4.0 if model.score_shape else y
     # With b much smaller than e W, each ReLU is on for some pairs and off for others. One that is
     # always on or always off has a zero gradient for b, which would leave nothing to check.
     params = {
-        name: np.array(rng.normal(0, 0.05 if name == "b" else 0.7, shape))
+        name: np.array(
+            rng.normal(0, 0.05 if name == "b" else 0.4 if model.has_network else 0.7, shape)
+        )
         for name, shape in model.shapes(N_FEATURES, N_FIELDS).items()
     }
     return Problem(model, loss, params, rows, y, model.dropout_masks(rng, n_rows))
@@ -137,10 +146,10 @@ def kernel_gradients(problem: Problem) -> Arrays:
     """Sum the gradients that training applies, by one step on each row from the same point."""
     model, loss, params, rows, y, mask = problem
     examples, shape = Examples(rows, y, np.ones(len(y))), (N_FEATURES, N_FIELDS)
-    data = Dataset(chunks=[examples], shape=shape, has_classes=loss.is_binary)
-    solver = Sgd(PLAIN_SGD, data, None, model, loss)
+    data = Dataset(chunks=[examples], shape=shape, has_classes=loss.has_classes)
+    solver = (NetworkSgd if model.has_network else Sgd)(PLAIN_SGD, data, None, model, loss)
     solver.weights = weights = Weights.zeros(model, loss, shape, "float64")
-    step = solver.stepper(defaults.rule(weights, PLAIN_SGD), examples)
+    step = solver.stepper(solver.rule(), examples)
     gradients = {name: np.zeros(before.shape) for name, before in params.items()}
     for row in range(len(rows)):
         for name, before in params.items():
@@ -152,4 +161,4 @@ def kernel_gradients(problem: Problem) -> Arrays:
 
 
 def _line(cells: list[str]) -> str:
-    return "".join(map(str.ljust, cells, (7, 10, 7, 10, 10, 10, 10, 0)))
+    return "".join(map(str.ljust, cells, (8, 10, 7, 10, 10, 10, 10, 0)))

@@ -166,16 +166,21 @@ def with_target(file: DataFile, saved_name: str | None) -> DataFile:
 
 
 def choose_task(given: str | None, labels: LabelCounts) -> str:
-    """Return "classes" or "regression". Words are classes, and three or more numbers are not."""
+    """Return the task that was given. Otherwise more than two numbers mean a regression."""
     numbers = labels.numbers or []
     if given is None and 2 < len(numbers) <= FEW_LABELS and all(y.is_integer() for y in numbers):
         warn(
             f"The target takes {len(numbers)} integer values, so the task is taken to be "
             "regression. Give --task regression to confirm that, or --task multiclass for classes."
         )
-    if given in (None, "binary"):
-        labels.require_no_stray(only_two=given == "binary")
-    return "regression" if given == "regression" or (not given and len(numbers) > 2) else "classes"
+    # A word in a row or two, beside two common ones, is more often a typing error than a class.
+    counts = sorted(labels.counts.values())
+    is_stray = not numbers and sum(counts[:-2]) <= min(sum(counts) / 20, 2)
+    if given == "binary" or (given is None and is_stray):
+        labels.require_two()
+    if given is None and len(labels.counts) > 2:
+        return "regression" if numbers else "multiclass"
+    return given or "binary"
 
 
 def training_chunks(file: DataFile, chunk_rows: int) -> Iterator[Chunk]:

@@ -69,7 +69,7 @@ def _train_supervised(args: argparse.Namespace) -> None:
         file = inputs.with_target(inputs.data_file(args, args.data), None)
         encoder = flags.given_encoder(args, file)
         # Refuse bad flags before a long file is read, except the metric, which depends on the task.
-        model = _new_model(args, file, "regression" if args.task == "regression" else "classes")
+        model = _new_model(args, file, args.task or "binary")
         check_hyperparameters(model.set_params(metric=None))
         file = replace(file, dtype=model.dtype, is_numeric=numeric_columns(encoder))
         if file.format == "libffm" and is_marked(next(file.chunks(1)).X):
@@ -94,8 +94,9 @@ def _train_supervised(args: argparse.Namespace) -> None:
         else:
             [(X, y, weight, _)] = inputs.training_chunks(file, ALL_ROWS)
             labels = targets.LabelCounts(targets.flat_target(y, len(X if y is None else y)))
+        task = inputs.choose_task(args.task, labels) if args.resume is None else ""
     if args.resume is None:
-        model = _new_model(args, file, inputs.choose_task(args.task, labels))
+        model = _new_model(args, file, task)
         model.encoder = encoder
     if model.linear_only and file.format != "table":  # sparse text has numbers, and no names
         model.linear_only = [int(j) if str(j).isdecimal() else j for j in model.linear_only]
@@ -106,7 +107,8 @@ def _train_supervised(args: argparse.Namespace) -> None:
 
 
 def _new_model(args: argparse.Namespace, file: DataFile, task: str) -> Any:
-    estimator = ESTIMATORS[args.model or ("ffm" if file.format == "libffm" else "fm"), task]
+    family = args.model or ("ffm" if file.format == "libffm" else "fm")
+    estimator = ESTIMATORS[family, "binary" if task == "multiclass" else task]
     return estimator(**flags.given_hyperparameters(args, estimator))
 
 
@@ -114,8 +116,7 @@ def _resume(args: argparse.Namespace) -> tuple[Any, DataFile]:
     """Return the model of --resume and DATA. `fit` refuses any other change of the model."""
     model = inputs.read_model(args.resume)
     family, task = next(key for key, kind in ESTIMATORS.items() if isinstance(model, kind))
-    if task == "classes":
-        task = "binary" if len(model.classes_) == 2 else "multiclass"
+    task = "multiclass" if schema_of(model).n_classes > 2 else task
     if args.model not in (None, family) or args.task not in (None, task):
         raise ValueError(
             f"{args.resume} has --model {family} and --task {task}, which can't change. Leave out "

@@ -118,7 +118,7 @@ class DataStatistics:
         if len(self.knots):  # a smooth column's entries make one vector, so they count as one
             continues = np.diff(np.asarray(rows.fields), prepend=-1) == 0
             continues[rows.indptr[:-1][lengths > 0]] = False
-            self.entries -= np.count_nonzero(continues & np.isin(rows.indices, self.knots))
+            self.entries -= float(np.sum(continues & np.isin(rows.indices, self.knots)))
         self.pairs += float(np.sum(lengths * (lengths - 1) / 2))
 
     def _add_targets(self, y: Array, weight: Array) -> None:

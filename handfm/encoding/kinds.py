@@ -12,7 +12,7 @@ from handfm.data.rows import Array
 from handfm.encoding import values
 from handfm.encoding.cells import Cells, sample_of
 from handfm.encoding.frames import CellError
-from handfm.encoding.names import are_row_numbers, named_as
+from handfm.encoding.names import are_row_numbers, named_as, names_an_hour
 from handfm.encoding.notation import (
     FEW_VALUES,
     NEARLY_ALL,
@@ -203,6 +203,8 @@ def _of_numbers(name: str, numbers: Array, repeats: Array) -> Choice:
     is_amount = named == "amount" or not whole
     if not is_amount and 2**53 <= np.abs(numbers).max() <= 2**64:
         return Choice("categorical", "integers too long for a float", True)
+    if whole and names_an_hour(name) and 0 <= numbers[0] <= numbers[-1] <= 24:
+        return Choice("categorical", "hours of the day", notation=_AMOUNTS)  # as in a timestamp
     if is_amount and len(numbers) > 2:
         return Choice("smooth", "named like an amount" if whole else "numbers with fractions")
     if len(numbers) <= FEW_VALUES:
@@ -234,6 +236,8 @@ def _of_integers(numbers: Array, repeats: Array) -> Choice:
     if len(numbers) <= 100 and low <= 1 and thins_out:
         return Choice("smooth", "counts: mostly small, with a thin tail")
     if repeats.sum() >= 2 * len(numbers):
+        if high in (100, 255) and repeats[-1] > 5 + 3 * np.median(repeats[-10:]):
+            return Choice("smooth", "integers that heap at the top of a scale", True)
         if filled >= 0.9 and low in (0, 1):
             return Choice("categorical", f"integers that number things from {low:.0f}", True)
         # An amount repeats where its values are crowded or round. A code repeats anywhere.

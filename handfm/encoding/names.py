@@ -6,9 +6,7 @@ import numpy as np
 
 from handfm.data.rows import Array
 from handfm.encoding.cells import Cells
-from handfm.encoding.notation import (
-    FEW_VALUES,
-)
+from handfm.encoding.notation import FEW_VALUES
 
 _ID_WORDS = re.compile(r"id|ids|uid|uuid|guid|zip|zipcode|postcode|postal|sku|isbn|fips")
 _THINGS = (
@@ -46,6 +44,10 @@ def named_as(name: str) -> str | None:
     if _ID_ENDINGS.fullmatch(words[-1]):
         return None if is_amount else "id"  # clicked_item is an id, but total_item may not be
     return "amount" if is_amount else None
+
+
+def names_an_hour(name: str) -> bool:
+    return "hour" in (words := _words(name)) and "per" not in words
 
 
 def are_row_numbers(cells: Cells, numbers: Array, repeats: Array) -> bool:

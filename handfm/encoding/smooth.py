@@ -20,7 +20,7 @@ from handfm.encoding.cells import Cells
 from handfm.encoding.column import Entries
 from handfm.encoding.notation import FEW_VALUES
 
-NOISE = 1e-6  # a smaller weight, or a smaller gap relative to the column's scale, is rounding error
+NOISE = 1e-6  # a smaller weight is rounding error, and so is a smaller relative difference
 SOFT_LIMIT = 3.0  # standard deviations, which a distance from the median approaches
 SIDES = ("below median", "above median")
 
@@ -57,9 +57,12 @@ def distances_from_median(seen: ValueCounts, chosen: Array) -> Array:
 
 
 def without_rounding_noise(seen: ValueCounts) -> ValueCounts:
-    """Merge values such as 0.3 and 0.1 + 0.2."""
-    is_distinct = np.diff(seen.numbers / 2, prepend=-np.inf) > NOISE * centre_and_scale(seen)[1]
-    starts = np.flatnonzero(is_distinct)
+    """Merge values such as 0.3 and 0.1 + 0.2, which agree in seven digits of what varies."""
+    scale = centre_and_scale(seen)[1]
+    with np.errstate(all="ignore"):
+        unit = NOISE * 10 ** np.floor(np.log10(np.clip(np.abs(seen.numbers), NOISE * scale, scale)))
+        rounded = np.rint(seen.numbers / unit) * unit
+        starts = np.flatnonzero(~(np.diff(rounded, prepend=-np.inf) < unit / 2))
     return ValueCounts(seen.numbers[starts], np.add.reduceat(seen.counts, starts))
 
 

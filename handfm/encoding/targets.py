@@ -181,21 +181,13 @@ class LabelCounts:
         cure = "Name both with classes=." if more_to_come else "A classifier needs rows of two."
         raise ValueError(f"The target has only one class, {shown(label)}. {cure}")
 
-    def require_no_stray(self, only_two: bool) -> None:
-        """Refuse a third label if two were promised, and a word among numbers, such as a typo."""
-        keys = [key for key, _ in self.counts.most_common()]
-        words = [key for key in keys if key and number_or_word(key) is None]
-        if only_two and len(keys) > 2:
-            first, second = (shown(self._spellings[key][0]) for key in keys[:2])
-            stray, problem = keys[2], f"is a third label, beside {first} and {second}"
-        elif words and len(keys) - len(words) >= max(2, len(words)):
-            stray, problem = words[0], "is not a number, as the other labels are"
-        else:
-            return
-        problem = f"{shown(self._spellings[stray][0])} {problem}"
-        raise CellError(
-            None, self._first_rows[stray], f"{problem}. Correct it, or give --task multiclass."
-        )
+    def require_two(self) -> None:
+        """Refuse a third label, and name the row in which it first comes."""
+        if len(common := [key for key, _ in self.counts.most_common(3)]) > 2:
+            first, second, third = (shown(self._spellings[key][0]) for key in common)
+            cure = "Reduce them to two, or give --task multiclass or --task regression."
+            problem = f"{third} is a third label, beside {first} and {second}. {cure}"
+            raise CellError(None, self._first_rows[common[2]], problem)
 
     def _require_classes(self, are_named: bool) -> None:
         """Refuse three or more labels that are amounts, or that identify the rows."""
@@ -204,7 +196,7 @@ class LabelCounts:
         elif len(self.counts) > MAX_CLASSES:
             problem = f"The target has over {MAX_CLASSES:,} labels, which is the limit for classes"
         elif len(self.counts) > max(self._n_rows / 2, FEW_VALUES) and not are_named:
-            problem = f"The target has {len(self.counts):,} labels in {self._n_rows:,} rows, too few to learn them from"
+            problem = f"The target has {len(self.counts):,} labels in only {self._n_rows:,} rows"
         else:
             return
         cure = either("use a regressor", "give numbers and --task regression")
@@ -221,7 +213,8 @@ def class_numbers(y: Array, classes: Array) -> Array:
     if places.min(initial=0) < 0:
         row = int(places.argmin())
         cure = either("name all the classes in the first partial_fit", "delete the row")
-        problem = f"is not one of the classes {_listed(classes)}. Correct it, or {cure}."
+        verdict = "neither" if len(classes) == 2 else "none"
+        problem = f"is {verdict} of the classes {_listed(classes)}. Correct it, or {cure}."
         raise CellError(None, row, f"the label {shown(y[row])} {problem}")
     return places
 
@@ -261,9 +254,10 @@ def is_missing_label(label: Any) -> bool:
 
 
 def _listed(classes: Array) -> str:
-    return str(classes[:FEW_VALUES].tolist())[:-1] + (
-        ", ...]" if len(classes) > FEW_VALUES else "]"
-    )
+    labels = [
+        shown(label) if len(str(label)) > 40 else repr(label) for label in classes[:12].tolist()
+    ]
+    return f"[{', '.join(labels)}{', ...' * (len(classes) > 12)}]"
 
 
 def _places(labels: list[Any], classes: Array, either_no: bool = True) -> list[int]:

@@ -75,11 +75,12 @@ class _AFM(Estimator):
 @dataclass(kw_only=True, eq=False, repr=False)
 class _DeepFM(Estimator):
     hidden_sizes: Sequence[int] = (128, 128)
-    dropout: float = 0.2
-    weight_decay: float = 0.07
+    dropout: float = 0.15
+    weight_decay: float = 0.1
     batch_size: int | str = "auto"
     fields: Sequence[int | str] | None = None
     optimizer: str = "adam"
+    patience: int = 8
 
     _hyperparameter_class = NetworkHyperparameters
 
@@ -138,13 +139,14 @@ class DeepFMRegressor(_DeepFM, Regression):
     __doc__ = f"An FM and a network for a real target.\n{PARAMETERS}{LOSS}{_NETWORK}{FIELDS}"
 
 
+# By model and task. The classifier of "binary" also takes three or more classes.
 ESTIMATORS: dict[tuple[str, str], type[Estimator]] = {
-    ("fm", "classes"): FMClassifier,
+    ("fm", "binary"): FMClassifier,
     ("fm", "regression"): FMRegressor,
-    ("ffm", "classes"): FFMClassifier,
+    ("ffm", "binary"): FFMClassifier,
     ("ffm", "regression"): FFMRegressor,
-    ("afm", "classes"): AFMClassifier,
+    ("afm", "binary"): AFMClassifier,
     ("afm", "regression"): AFMRegressor,
-    ("deepfm", "classes"): DeepFMClassifier,
+    ("deepfm", "binary"): DeepFMClassifier,
     ("deepfm", "regression"): DeepFMRegressor,
 }

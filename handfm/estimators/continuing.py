@@ -58,9 +58,10 @@ def back_up(previous: FittedState, data: Dataset, files: ExitStack, undo: ExitSt
     if unfinished is not None:  # the checkpoint's refit changes every feature
         features = np.arange(len(weights.counts))
     features = features[features < len(weights.counts)]
-    best = unfinished.best_params if unfinished else {}
-    for part in weights.parts:
+    for c, part in enumerate(weights.parts):
+        best = unfinished.best_params if unfinished else {}
+        if best and len(weights.parts) > 1:
+            best = {name: best[f"{c}.{name}"] for name in part.params}
         size = BACKUP_IN_MEMORY // len(weights.parts)
         file = files.enter_context(tempfile.SpooledTemporaryFile(size))  # noqa: SIM115
         undo.callback(part.back_up(features, best, file))
-        best = {}  # once is enough

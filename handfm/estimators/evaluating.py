@@ -14,6 +14,7 @@ from handfm.encoding.categories import Categorical
 from handfm.encoding.schema import Schema
 from handfm.estimators.supervised import Estimator
 
+SEVERAL_ENTRIES = ("tags", "vector", "smooth")
 EXACT_ROWS = 2**20  # AUC must rank all rows. Past this many, nearly equal scores are pooled.
 _STEPS, _LIMIT = 2**12, 32  # the pools: this many to a unit of log-odds, out to ± this limit
 
@@ -91,9 +92,9 @@ def drift(model: Estimator, counts: Array, n_rows: float) -> dict[str, list[floa
     weights, schema = model._fitted.weights, model._fitted.schema
     trained, field = weights.counts.astype(np.float64), schema.feature_fields()
     columns = schema.encoder._columns
-    # Each training row has one feature of a column, unless its cells hold several values.
-    totals = np.bincount(field, trained)[[c.kind not in ("tags", "vector") for c in columns]]
-    n_trained = max(weights.scales.rows, totals.max(initial=1))
+    # Each training row has one feature of a column, unless a cell makes several entries.
+    totals = np.bincount(field, trained)[[c.kind not in SEVERAL_ENTRIES for c in columns]]
+    n_trained = max(weights.scales.rows, totals.max(initial=1), trained.max())
     shares = {}
     for column in columns:
         missing = [counts[column.start] / n_rows, trained[column.start] / n_trained]

@@ -92,7 +92,7 @@ class Explanation:
     ) -> None:
         """`classes` has the number of the class to explain in each row, or 0 for a single score."""
         self._model, self._classes = weights.model, classes
-        self._labels = schema.classes.tolist() if schema.n_classes > 2 else [None]
+        self._labels = np.asarray(schema.classes).tolist() if schema.n_classes > 2 else [None]
         self._features, renumbered = np.unique(rows.indices, return_inverse=True)
         wanted = np.unique(classes).tolist() or [0]
         self._params = dict(zip(wanted, self._copies(weights, wanted), strict=True))  # by class
@@ -101,7 +101,6 @@ class Explanation:
         own = self._columns.rows if rows is unscaled else with_fields(rows)
         self._rows = own._replace(indices=renumbered)
         self._means = schema.mean_totals  # (scores, parts)
-        self._depth = self._model.numbers_per_pair(self._params[wanted[0]])
 
     def _copies(self, weights: Weights, classes: list[int]) -> Iterator[Arrays]:
         model, params = weights.model, None
@@ -112,6 +111,12 @@ class Explanation:
                     n: a if n in model.per_feature else a.astype(float) for n, a in own.items()
                 }
             yield model.of_class(params, c) if model.score_shape else params
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_classes" not in state:  # it was pickled in format version 2, with one uncentred score
+            state |= {"_classes": np.zeros(len(state["_rows"]), np.intp), "_labels": [None]}
+            state |= {"_params": {0: state["_params"]}, "_means": None}
+        vars(self).update(state)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -129,9 +134,8 @@ class Explanation:
         features, x = self._features[batch.j], self._columns.rows[chosen].values
         owner = self._columns.owners(batch.f)[0]
         names = self._columns.term_names(features[0], batch.f[0], x)
-        pairs, alpha, is_pair = (
-            None if a is None else a[0] for a in self._pairs(batch, params, chosen)
-        )
+        by_pair: Any = [None if a is None else a[0] for a in self._pairs(batch, params, chosen)]
+        pairs, alpha, is_pair = by_pair
         with np.errstate(all="ignore"):
             linear = np.bincount(owner, (params["w"][batch.j] * batch.x)[0], len(owner))
         _require_finite_sums(linear[None], chosen)
@@ -240,6 +244,10 @@ class Explanation:
                 sums[chosen] += network - self._network(without, params, chosen)
         return levels, *by_level(sums - sums.mean(), levels)
 
+    @property
+    def _depth(self) -> int:
+        return self._model.numbers_per_pair(next(iter(self._params.values())))
+
     @cached_property
     def _parts(self) -> list[str]:
         """The names of what has a total: any network, and then the columns."""
@@ -314,7 +322,7 @@ class Explanation:
     def _batches(
         self, held: Callable[[int], int], rows: Array | None = None
     ) -> Iterator[tuple[Array, Batch, Arrays]]:
-        """Small batches, with their row numbers and parameters. A row of n entries takes held(n)."""
+        """Small batches, with row numbers and parameters. A row of n entries takes `held(n)`."""
         rows = np.arange(len(self)) if rows is None else rows
         lengths = self._rows.indptr[1:][rows] - self._rows.indptr[:-1][rows]
         groups = lengths * len(self._labels) + self._classes[rows]

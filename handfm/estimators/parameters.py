@@ -39,7 +39,8 @@ class Parameter:
         state = model._fitted
         if len(state.weights.parts) > 1:
             raise ValueError(
-                "The arrays of one-vs-rest are copied from its classes' models, so they can't be set."
+                "The arrays of one-vs-rest are copies, so they can't be set. For arrays of your "
+                "own, fit a model for each class."
             )
         if state.weights.draws:
             raise ValueError(

@@ -17,7 +17,7 @@ def torch_gradients(
 ) -> Arrays:
     """The gradient of the summed loss with respect to each block, dense and in float64.
 
-    `y` is ±1 for the logistic loss. `mask` is AFM's (B, k) dropout mask.
+    `y` is ±1 for the logistic loss. `mask` is the model's dropout mask.
     """
     import torch
 
@@ -26,7 +26,7 @@ def torch_gradients(
 
     theta = {name: tensor(block).requires_grad_() for name, block in params.items()}
     V = theta["V"]
-    masks = tensor(np.broadcast_to(1 if mask is None else mask, (len(batch.x), V.shape[-1])))
+    masks = tensor(np.ones((len(batch.x), 1)) if mask is None else mask)
     total: Any = 0 * sum(block.sum() for block in theta.values())  # an unused block gets zeros
 
     for row, target in zip(range(len(batch.x)), np.asarray(y).tolist(), strict=True):
@@ -36,7 +36,9 @@ def torch_gradients(
             (V[j[a], f[b]] * V[j[b], f[a]] if model == "ffm" else V[j[a]] * V[j[b]]) * x[a] * x[b]
             for a, b in combinations(np.flatnonzero(paired), 2)
         ]
-        if products and model == "afm":
+        if model == "deepfm":
+            score = score + _deep_terms(theta, j, f, x, masks[row])
+        elif products and model == "afm":
             e = torch.stack(products)  # (P, k)
             alpha = torch.softmax(torch.relu(e @ theta["W"] + theta["b"]) @ theta["h"], dim=0)
             score = score + (alpha @ e * masks[row]) @ theta["p"]
@@ -45,6 +47,8 @@ def torch_gradients(
 
         if loss == "logistic":
             total = total - torch.nn.functional.logsigmoid(target * score)
+        elif loss == "softmax":
+            total = total - torch.log_softmax(score, dim=0)[int(target)]
         elif loss == "poisson":
             total = total + torch.nn.functional.poisson_nll_loss(score, tensor(target))
         else:
@@ -52,3 +56,17 @@ def torch_gradients(
 
     total.backward()
     return {name: block.grad.numpy() for name, block in theta.items()}
+
+
+def _deep_terms(theta: dict[str, Any], j: Any, f: Any, x: Any, mask: Any) -> Any:
+    """DeepFM's interactions and network, for one row."""
+    import torch
+
+    V, n_fields = theta["V"], len(theta["W1"]) // len(theta["p"])
+    u = [sum(V[j[a]] * x[a] * (f[a] == g) for a in range(len(x))) for g in range(n_fields)]
+    names = [name[1:] for name in theta if name.startswith("W")]
+    sizes = [len(theta[f"b{name}"]) for name in names]
+    r = torch.cat(u)
+    for name, kept in zip(names, mask.expand(sum(sizes)).split(sizes), strict=True):
+        r = torch.relu(r @ theta[f"W{name}"] + theta[f"b{name}"]) * kept
+    return sum(one * other for one, other in combinations(u, 2)) @ theta["p"] + r @ theta["h"]

@@ -103,19 +103,23 @@ class Predictor:
         self.layers = [(name, f"b{name[1:]}") for name in params if name.startswith("W")]
 
     def __call__(self, rows: Rows, start: int, scores: Array, longest: int) -> None:
-        """Fill `scores` with the scores of the rows that begin at index `start`."""
+        """Fill `scores` with the scores of the rows that begin at index `start`.
+
+        BLAS rounds a row differently in each place of a batch, which float64 makes negligible.
+        """
         with FlushToZero(), np.errstate(all="ignore"):  # the caller looks at the result
             for first in range(0, len(scores), PREDICTED_ROWS):
                 part = _by_class(scores[first : first + PREDICTED_ROWS])
-                part[...] = self.forward(_csr(rows), start + first + np.arange(len(part)), None)[0]
+                order = start + first + np.arange(len(part))
+                part[...] = self.forward(_csr(rows), order, None, np.float64)[0]
 
-    def forward(self, rows: Csr, order: Array, mask: Array | None) -> tuple[Any, ...]:
+    def forward(self, rows: Csr, order: Array, mask: Array | None, dtype: Any) -> tuple[Any, ...]:
         """Return the (B, C) scores, u, e, each layer's activations, and each one's dropout mask."""
         params, B, V = self.params, len(order), self.params["V"]
         u = np.zeros((B, len(params["W1"]) // V.shape[1], V.shape[1]), V.dtype)
         scores, e = np.zeros((B, self.w.shape[1])), np.empty((B, V.shape[1]), V.dtype)
         self._run(embed, rows, order, self.w, Vectors(V), scores, Vectors(u), Vectors(e))
-        r, kept, first = [u.reshape(B, -1)], [], 0
+        r, kept, first = [u.reshape(B, -1).astype(dtype, copy=False)], [], 0
         for W, b in self.layers:
             z = r[-1] @ params[W]  # DEEP.3
             z += params[b]
@@ -123,7 +127,7 @@ class Predictor:
             if mask is not None:
                 kept.append(mask[:, first : (first := first + z.shape[1])])
                 z *= kept[-1]  # DEEP.4
-        scores += params["w0"] + (e @ self.p + r[-1] @ self.h)  # DEEP.5
+        scores += params["w0"] + (e.astype(dtype) @ self.p + r[-1] @ self.h)  # DEEP.5
         return scores, u, e, r, kept
 
 
@@ -159,7 +163,7 @@ class Trainer:
         samples = Samples(_csr(examples.rows), examples.y, examples.weight, self._loss, order, 0)
         optimizer = Optimizer(self._optimizer, self._rate, steps_done)
         with FlushToZero(), np.errstate(all="ignore"):  # the caller looks for divergence
-            scores, u, e, r, kept = model.forward(samples.rows, order, mask)
+            scores, u, e, r, kept = model.forward(samples.rows, order, mask, model.w.dtype)
             d_score = np.empty(scores.shape, u.dtype)
             summed_loss = self._run(losses.of_batch, samples, scores, d_score)
             gradients["w0"][...] = d_score.sum(axis=0)  # LIN.2

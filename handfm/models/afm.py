@@ -50,7 +50,8 @@ class AFM(Model):
         if longest > MAX_ENTRIES:
             raise ValueError(
                 f"A row has {longest:,} entries, and AFM's limit is {MAX_ENTRIES}, because it "
-                "weights every pair. Use FM or FFM, or keep fewer entries in each row."
+                "weights every pair. Use another model, or keep fewer entries in each row. A "
+                "smooth column has three, where a binned or a scaled one has one."
             )
 
     def initialize_shared(

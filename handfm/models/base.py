@@ -96,6 +96,11 @@ class Model(ABC):
         """Return λ for those of the other blocks that have one."""
         return {}
 
+    @property
+    def decayed_blocks(self) -> list[str]:
+        """The blocks to which weight decay applies, if the solver has it."""
+        return []
+
     def amplification(self, params: Arrays, scales: Scales, score_unit: float) -> float:
         """Return about how much the other blocks can enlarge one interaction."""
         return 1.0

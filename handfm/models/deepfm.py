@@ -52,7 +52,7 @@ class DeepFM(Model):
         return max(n_fields - 1, 1.0)
 
     def work(self, params: Arrays, n: Any) -> Any:
-        return n * self.n_factors + sum(theta.size for theta in _matrices(params)) // 8
+        return n * self.n_factors + sum(params[name].size for name in self.decayed_blocks[1:]) // 8
 
     def memory(self, params: Arrays, n: int) -> int:
         F = len(params["W1"]) // self.n_factors
@@ -69,6 +69,10 @@ class DeepFM(Model):
         """p multiplies a sum over all the pairs of fields, whose size grows with their number."""
         layers = dict.fromkeys(list(self.shapes(1, 1))[4:], 1.0)
         return layers | {"p": score_unit / n_fields, "h": score_unit}
+
+    @property
+    def decayed_blocks(self) -> list[str]:
+        return ["V", *(f"W{layer + 1}" for layer in range(len(self.hidden_sizes))), "h"]
 
     def dropout_masks(self, rng: Generator, n_rows: int) -> Array | None:
         """Random bytes are far quicker to draw than floats, so the rate is a number of 256ths."""
@@ -98,7 +102,3 @@ class DeepFM(Model):
     def network_term(self, params: Arrays, batch: Batch) -> Array:
         activations = reference.deepfm.network(params, reference.deepfm.embed(params, batch))
         return activations[f"r{len(self.hidden_sizes)}"] @ params["h"]
-
-
-def _matrices(params: Arrays) -> list[Array]:
-    return [params[f"W{layer}"] for layer in reference.deepfm.layers(params)]

@@ -95,6 +95,7 @@ class Sgd(SupervisedSolver):
                 summed_loss += take_steps(visits, masks)
                 if not math.isfinite(summed_loss):
                     raise self.divergence()
+                self.after_steps(len(visits))
                 progress.advance(len(visits))
             summed_loss -= float(np.sum(chunk.weight * self.loss.floor(chunk.y)))
             summed_weight += float(chunk.weight.sum())
@@ -102,6 +103,9 @@ class Sgd(SupervisedSolver):
         if mean_loss > self.loss_limit or not weights.are_finite(features):
             raise self.divergence()
         return self.training_metrics(mean_loss)
+
+    def after_steps(self, n_rows: int) -> None:
+        """A subclass may act after each call of the stepper."""
 
     def rule(self) -> Rule:
         """Return this epoch's learning rate and penalties."""

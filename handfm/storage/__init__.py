@@ -54,6 +54,8 @@ def read_hyperparameters(saved: Archive) -> dict[str, Any]:
         settings["encoder"] = encoders.read(settings["encoder"])
     if isinstance(settings.get("class_weight"), list):
         settings["class_weight"] = dict(settings["class_weight"])
+    if "hidden_sizes" in settings:
+        settings["hidden_sizes"] = tuple(settings["hidden_sizes"])
     return settings
 
 

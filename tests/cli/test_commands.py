@@ -240,7 +240,7 @@ def test_a_warning_is_one_line_in_the_terms_of_flags(sh):
     table, bought, _, _ = sales()
     write_csv("t.csv", table | {"q": np.arange(300) * 7, "bought": bought})
     (line,) = sh(f"train t.csv --target bought {QUICK} -o m.npz").err.splitlines()
-    assert line.startswith("handfm: warning: The column 'q'") and "--kind 'q'=binned" in line
+    assert line.startswith("handfm: warning: The column 'q'") and "--kind 'q'=smooth" in line
 
 
 def test_the_users_own_words_are_not_turned_into_flags(sh):

@@ -27,7 +27,7 @@ def wrong_blocks(result):
 
 def test_every_block_is_checked_by_every_method(sh):
     table = table_of(sh("gradcheck --no-autograd"))
-    assert len(table) == 3 * (3 + 3 + 7)
+    assert len(table) == 3 * (3 + 3 + 7) + 4 * 9
     for central, complex_step, kernel, torch, verdict in table.values():
         assert float(central) < 1e-6 and max(float(complex_step), float(kernel)) < 1e-10
         assert (torch, verdict) == ("-", "ok")
@@ -50,8 +50,8 @@ def test_a_wrong_derivation_fails(sh, monkeypatch):
 def test_a_kernel_that_steps_slightly_too_far_fails(sh, monkeypatch):
     right = defaults.rule
 
-    def wrong(weights, hyperparameters):
-        rule = right(weights, hyperparameters)
+    def wrong(weights, *others):
+        rule = right(weights, *others)
         rule.unit["V"] *= 1 + 1e-8 * (weights.model.name == "ffm")
         return rule
 
@@ -62,14 +62,16 @@ def test_a_kernel_that_steps_slightly_too_far_fails(sh, monkeypatch):
 def test_a_mismatch_with_autograd_fails(sh, monkeypatch):
     pytest.importorskip("torch")
     right = autograd.torch_gradients
-    monkeypatch.setattr(autograd, "torch_gradients", lambda *a: right(*a) | {"h": np.zeros(4)})
-    assert wrong_blocks(sh.run("gradcheck --no-kernel")) == {("AFM", "h")}
+    monkeypatch.setattr(
+        autograd, "torch_gradients", lambda *a: {n: g * (n != "h") for n, g in right(*a).items()}
+    )
+    assert wrong_blocks(sh.run("gradcheck --no-kernel")) == {("AFM", "h"), ("DeepFM", "h")}
 
 
 def test_the_demo_beats_the_linear_model_and_gives_credit(sh):
     out = sh("demo").out
     rows = [line.split() for line in out.split("\n\n")[1].splitlines()[1:]]
     auc = {row[0]: float(row[1]) for row in rows}
-    assert list(auc) == ["linear", "FM", "FFM", "AFM"]
+    assert list(auc) == ["linear", "FM", "FFM", "AFM", "DeepFM"]
     assert 0.75 < auc.pop("linear") < 0.77 and min(auc.values()) >= 0.80
     assert "65,470 to test on" in out and "no forecast" in out and "Transportation" in out

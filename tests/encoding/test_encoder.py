@@ -200,7 +200,7 @@ def test_tags_share_a_value_of_one():
 
 def test_bins_are_quantiles_and_a_heavy_value_stands_alone():
     x = np.concatenate([np.random.default_rng(0).normal(size=7000), np.zeros(3000)])
-    rows = Encoder(n_bins=8).fit_transform({"x": x})
+    rows = Encoder({"x": "binned"}, n_bins=8).fit_transform({"x": x})
     assert rows.indices[-1] not in rows.indices[:7000]
     assert np.sort(np.bincount(rows.indices))[-7:].tolist() == [1000] * 6 + [3000]
     for value, name in zip(x, names(rows), strict=True):

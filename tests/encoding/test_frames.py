@@ -43,7 +43,7 @@ def test_headers_that_declare_a_type():
         "place:float_seq": ["1 2", "3 5"] * (N // 2),
     }
     fitted = Encoder().fit(table)
-    assert list(fitted.kinds_.values()) == ["categorical", "tags", "binned", "vector"]
+    assert list(fitted.kinds_.values()) == ["categorical", "tags", "smooth", "vector"]
     assert names(fitted.transform(table)[0])[1:3] == [
         f"genre:token_seq={g}" for g in ("Comedy", "Drama")
     ]

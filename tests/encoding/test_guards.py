@@ -98,12 +98,12 @@ def test_many_columns_of_unnamed_ids_get_one_warning():
     assert set(fitted.kinds_.values()) == {"categorical"}
 
 
-def test_amounts_that_heap_at_round_numbers_stay_binned():
+def test_amounts_that_heap_at_round_numbers_stay_amounts():
     rng = np.random.default_rng(0)
     x = rng.normal(170, 15, 20_000)
     x = np.where(rng.random(len(x)) < 0.6, x.round(-1), x.round())
     with pytest.warns(UserWarning, match="ids or amounts"):
-        assert Encoder().fit({"x": x}).kinds_ == {"x": "binned"}
+        assert Encoder().fit({"x": x}).kinds_ == {"x": "smooth"}
 
 
 @pytest.mark.parametrize("first", [[170, 182, 165], [None], ["09:30"], [[0.5, 1.5]]])

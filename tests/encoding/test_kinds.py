@@ -26,13 +26,16 @@ AS_NUMBERS_AND_TEXT = pytest.mark.parametrize(
 @pytest.mark.parametrize(
     "name, cells, kind",
     [(n, CODES, "categorical") for n in ("user", "item", "user_id", "movieId", "ZIP", "userid")]
-    + [(n, CODES, "binned") for n in ("price", "age", "items_per_user", "AccountBalance")]
+    + [(n, CODES, "smooth") for n in ("price", "age", "items_per_user", "AccountBalance")]
     + [
-        ("x", PRICES, "binned"),
-        ("x", PRICES[:8], "binned"),
-        ("x", CODES - 100, "binned"),
+        ("x", PRICES, "smooth"),
+        ("x", PRICES[:8], "smooth"),
+        ("x", CODES - 100, "smooth"),
         ("x", CODES % 24, "categorical"),
-        ("x", CODES % 10 / 2, "categorical"),
+        ("x", CODES % 10 / 2, "smooth"),
+        ("x", CODES % 2 / 2, "categorical"),
+        ("x", np.random.default_rng(0).poisson(3, 3000), "smooth"),
+        ("x", np.repeat(np.arange(8), [900, 20, 500, 60, 700, 10, 300, 40]), "categorical"),
         ("user_id", np.where(CODES < 9, np.nan, CODES), "categorical"),
     ],
 )
@@ -47,9 +50,10 @@ def test_clear_columns_need_no_warning(name, cells, kind, form):
         (CODES, "categorical"),
         (rng.integers(10_000, 99_999, 300)[CODES], "categorical"),
         (CODES + 2**60, "categorical"),
-        (CODES * 100 + 99, "binned"),
-        (rng.integers(10**6, size=3000), "binned"),
-        (rng.normal(170, 10, 3000).astype(int), "binned"),
+        (CODES * 100 + 99, "smooth"),
+        (rng.integers(10**6, size=3000), "smooth"),
+        (rng.normal(170, 10, 3000).astype(int), "smooth"),
+        (np.random.default_rng(0).normal(60, 30, 3000).clip(0, 100).astype(int), "smooth"),
     ],
 )
 def test_doubtful_integers_are_never_read_silently(cells, kind, form):
@@ -164,7 +168,7 @@ def test_the_unnamed_index_of_pandas_is_dropped_however_it_was_thinned_or_joined
 def test_amounts_and_times_that_happen_to_be_distinct_stay(name, cells):
     fitted = Encoder()
     assert all("ids or amounts" in said for said in warnings_of(fitted.fit, {name: cells}))
-    assert fitted.kinds_ == {name: "binned"}
+    assert fitted.kinds_ == {name: "smooth"}
 
 
 @AS_NUMBERS_AND_TEXT
@@ -175,13 +179,13 @@ def test_under_any_other_name_only_a_count_in_file_order_is_dropped(name, form):
     shuffled = np.random.default_rng(0).permutation(120)
     for cells in (ROWS[1900:2020], 1900 + shuffled, shuffled):
         with pytest.warns(UserWarning, match="'drop' for row numbers"):
-            assert Encoder().fit({name: form(cells)}).kinds_ == {name: "binned"}
+            assert Encoder().fit({name: form(cells)}).kinds_ == {name: "smooth"}
 
 
 def test_a_table_of_row_numbers_alone_is_refused_with_the_cause():
     with pytest.raises(ValueError, match="'row': it only numbers the rows.*another kind"):
         Encoder().fit({"row": ROWS})
-    assert Encoder({"row": "binned"}).fit({"row": ROWS}).kinds_ == {"row": "binned"}
+    assert Encoder({"row": "smooth"}).fit({"row": ROWS}).kinds_ == {"row": "smooth"}
 
 
 def test_many_versions_stay_apart_and_prices_that_were_typed_stay_amounts():
@@ -189,4 +193,4 @@ def test_many_versions_stay_apart_and_prices_that_were_typed_stay_amounts():
     rows = Encoder().fit_transform({"x": versions})
     assert [rows.feature_names[j] for j in rows.indices] == [f"x={v}" for v in versions]
     typed = [f"{price:.2f}" if row % 2 else str(price) for row, price in enumerate(PRICES)]
-    assert Encoder().fit({"x": typed}).kinds_ == {"x": "binned"}
+    assert Encoder().fit({"x": typed}).kinds_ == {"x": "smooth"}

@@ -44,7 +44,7 @@ def clock(minutes):
 )
 def test_times_and_numbers_with_one_unit_are_numbers(show, number, kinds):
     cells = [*map(show, MINUTES), None]
-    expected = Encoder(kinds or {"x": "binned"}).fit_transform({"x": [*map(number, MINUTES), None]})
+    expected = Encoder(kinds or {"x": "smooth"}).fit_transform({"x": [*map(number, MINUTES), None]})
     fitted = reloaded(Encoder(kinds).fit({"x": cells}))
     assert_same(fitted.transform({"x": cells}), expected)
     assert_same(fitted.transform({"x": cells[-3:]}), expected[-3:])
@@ -70,12 +70,12 @@ def test_typed_times_and_their_text_agree(show, form):
         (lambda m: f"{clock(m):%H:%M}", ["TBD", "930"]),
     ],
 )
-def test_common_cells_without_the_unit_are_categories_beside_the_bins(show, words, copies):
+def test_common_cells_without_the_unit_are_categories_beside_the_knots(show, words, copies):
     cells = list(map(show, MINUTES))
     fitted = reloaded(Encoder().fit({"x": cells + words * 20 + ["private"]}))
     alone = Encoder().fit_transform({"x": cells})
-    has_same_bins = names(fitted.transform({"x": cells})) == names(alone)
-    assert fitted.kinds_ == {"x": "binned"} and has_same_bins
+    has_same_knots = names(fitted.transform({"x": cells})) == names(alone)
+    assert fitted.kinds_ == {"x": "smooth"} and has_same_knots
     later = fitted.transform({"x": [*words, "private", None] * copies})
     assert names(later) == [f"x={word}" for word in (*words, "<missing>", "<missing>")] * copies
     with pytest.raises(CellError, match="row 300.*not in the column's unit"):
@@ -93,8 +93,8 @@ def test_a_later_column_in_another_unit_is_named():
 def test_codes_that_look_like_amounts_are_categories_if_each_can_be_learnt(show):
     cells = [show.format(k) for k in np.random.default_rng(0).integers(10, 60, 2000)]
     assert names(Encoder().fit_transform({"x": cells})) == [f"x={cell}" for cell in cells]
-    assert Encoder().fit({"x": cells[:150]}).kinds_ == {"x": "binned"}
-    assert Encoder().fit({"duration": cells}).kinds_ == {"duration": "binned"}
+    assert Encoder().fit({"x": cells[:150]}).kinds_ == {"x": "smooth"}
+    assert Encoder().fit({"duration": cells}).kinds_ == {"duration": "smooth"}
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_a_time_whose_day_and_month_could_be_either_way_round_is_refused():
 
 
 @BOTH_ROUTES
-@pytest.mark.parametrize("kinds", [None, {"x": "categorical"}, {"x": "hashed"}, {"x": "tags"}])
+@pytest.mark.parametrize("kinds", [{"x": "categorical"}, {"x": "hashed"}, {"x": "tags"}])
 def test_float32_and_its_widened_values_are_one_category(kinds, copies):
     narrow = np.array([0.1, 0.15, 1 / 3, 1234.56, 2.5e-7] * 2 * copies, np.float32)
     forms = [narrow, narrow.tolist(), narrow.astype(float), list(map(str, narrow.tolist()))]

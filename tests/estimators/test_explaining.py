@@ -61,7 +61,7 @@ def pairs_by_loops(model, row):
 @pytest.mark.parametrize("X", [TABLE, ROWS], ids=["table", "rows"])
 def test_every_term_is_the_definitions(kind, X, block, monkeypatch):
     monkeypatch.setattr(explaining, "BLOCK", block)
-    model = fitted(kind, X)
+    model = fitted(kind, X, encoder=handfm.Encoder({"hours": "binned"}) if X is TABLE else None)
     rows = model.encoder_.transform(X) if X is TABLE else X
     names = rows.feature_names or ["x0", "x1", "x2", "x3"]
     why, strength = model.explain(X), np.zeros((3, 3))

@@ -136,12 +136,11 @@ def test_a_faulty_model_is_told_what_and_where(model, message):
 
 
 @pytest.mark.parametrize("model", [quick(handfm.FMClassifier), quick(handfm.Classifier, model=nfm)])
-def test_three_labels_are_sent_to_a_recipe_that_works(model):
+def test_three_labels_work_alone_and_inside_scikit_learns_one_vs_rest(model):
     import pandas as pd
 
     X = pd.DataFrame(toys.table(handfm.FMClassifier, 600)[0])
     y = X["city"].str.upper()
-    with pytest.raises(ValueError, match=r"OneVsRestClassifier\("):
-        clone(model).fit(X, y)
+    assert clone(model).fit(X, y).score(X, y) == 1
     together = OneVsRestClassifier(model).fit(X, y)
     assert together.score(X, y) == 1 and together.predict_proba(X).shape == (600, 3)

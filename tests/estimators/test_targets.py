@@ -69,8 +69,8 @@ def test_labels_of_numpys_string_type():
 @each_classifier
 @pytest.mark.parametrize(
     ("y", "message"),
-    [([1, 1, 1], "one class"), ([0, 1, 2], "2 is a third label"), ([0.1, 0.7, 1.3], "continuous")],
+    [([1, 1, 1], "one class"), ([0.1, 0.7, 1.3], "continuous")],
 )
-def test_one_label_three_or_a_continuous_target(kind, y, message):
+def test_one_label_or_a_continuous_target(kind, y, message):
     with pytest.raises(ValueError, match=message):
         kind().fit(np.eye(3), y)

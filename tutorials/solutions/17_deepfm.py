@@ -1,0 +1,34 @@
+"""Answers to lesson 17."""
+
+import numpy as np
+
+
+def layer_backward(r, W, b, d_out):
+    d_z = d_out * (r @ W + b > 0)
+    return r.T @ d_z, d_z.sum(axis=0), d_z @ W.T
+
+
+def embedding_gradient(u, d_r0, d_e):
+    q = u.sum(axis=1, keepdims=True)
+    return d_r0.reshape(u.shape) + d_e[:, None] * (q - u)
+
+
+def cross_entropy(scores, y):
+    shifted = scores - scores.max()
+    return np.log(np.exp(shifted).sum()) - shifted[y]
+
+
+# Likely mistakes, each with words of the hint that it must get.
+WRONG = {
+    "layer_backward": [
+        (lambda r, W, b, d: (r.T @ d, d.sum(axis=0), d @ W.T), "is off"),
+        (lambda *given: (layer_backward(*given)[0], given[3], None), "d_b"),
+    ],
+    "embedding_gradient": [
+        (lambda u, d_r0, d_e: d_r0.reshape(u.shape), "through e"),
+        (lambda u, d_r0, d_e: embedding_gradient(u, d_r0, d_e) + d_e[:, None] * u, "itself"),
+    ],
+    "cross_entropy": [
+        (lambda scores, y: np.log(np.exp(scores).sum()) - scores[y], "overflows"),
+    ],
+}
