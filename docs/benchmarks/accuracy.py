@@ -25,7 +25,7 @@ from handfm.models.afm import ATTENTION_UNITS
 
 SEEDS = (0, 1, 2)
 SMALL = 20_000  # training rows
-MODELS = ("FM", "FFM", "AFM")
+MODELS = ("FM", "FFM", "AFM", "DeepFM")
 HEADER = ("Test AUC", "scikit-learn", "Linear", *MODELS, "Mean prediction ÷ mean y")
 FRAPPE = {
     "FM": {
@@ -37,6 +37,7 @@ FRAPPE = {
     },
     "FFM": {"learning_rate": 0.2, "l2_factors": 2e-3},
     "AFM": {"learning_rate": 0.2, "l2_factors": 3e-3},
+    "DeepFM": {"n_factors": 16, "weight_decay": 0.2, "patience": 8},
 }
 FRAPPE_256 = {
     "FM": {"learning_rate": 0.1, "l2_factors": 3e-3, "init_std": 0.01},

@@ -53,7 +53,8 @@ WITHOUT = {
     "V's steps by the row's length": patch.object(defaults, "_row_gain", lambda _: 1.0),
     "Smaller steps in very long rows": patch.object(defaults, "LONG_ROW", 1e30),
     "w's penalty by the field's length": patch.object(defaults, "FULL_FIELD", 1),
-    "Bins by the number of rows": {"encoder": Encoder(n_bins=32)},
+    "Knots by the number of rows": {"encoder": Encoder(n_bins=32)},
+    "The knots' larger penalty": patch.object(defaults, "KNOT_PENALTY", 1.0),
     "A feature for a category seen once": {"encoder": Encoder(min_count=2)},
 }
 

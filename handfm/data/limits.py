@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 MAX_FACTORS = 512  # of n_factors and attention_size: a whole vector is compiled as one value
+MAX_LAYERS, MAX_HIDDEN_UNITS = 32, 8192  # of a network, and of each of its layers
 MAX_FIELDS = 10_000
 MAX_IMPLICIT_FIELDS = 256  # columns of a matrix that FFM will treat as a field each
 MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")

@@ -14,7 +14,7 @@ from handfm.data.configurable import (
     require_valid,
     whole,
 )
-from handfm.data.limits import MAX_FACTORS
+from handfm.data.limits import MAX_FACTORS, MAX_HIDDEN_UNITS, MAX_LAYERS
 from handfm.encoding.encoder import Encoder
 
 PARAMETERS = """
@@ -85,7 +85,7 @@ FIELDS = """
         files bring their own. Without it, each column is a field."""
 
 
-MAX_NEGATIVES, MAX_LAYERS = 8192, 32
+MAX_NEGATIVES = 8192
 
 
 def _is_list(value: Any) -> bool:
@@ -93,7 +93,7 @@ def _is_list(value: Any) -> bool:
 
 
 def _are_layers(value: Any) -> bool:
-    is_size = whole(1, MAX_FACTORS)[1]
+    is_size = whole(1, MAX_HIDDEN_UNITS)[1]
     return _is_list(value) and 1 <= len(value) <= MAX_LAYERS and all(map(is_size, value))
 
 
@@ -121,7 +121,7 @@ CHECKS: dict[str, Check] = {
     "max_epochs": whole(1),
     **dict.fromkeys(("l2_linear", "l2_factors", "init_std"), either_of(_FROM_ZERO, _AUTO)),
     "hidden_sizes": (
-        f"a list of 1 to {MAX_LAYERS} whole numbers from 1 to {MAX_FACTORS:,}",
+        f"a list of 1 to {MAX_LAYERS} whole numbers from 1 to {MAX_HIDDEN_UNITS:,}",
         _are_layers,
     ),
     **dict.fromkeys(("fit_intercept", "fit_linear", "normalize", "shuffle"), _FLAG),

@@ -20,11 +20,11 @@ from handfm.solvers.weights import INITIALIZATION, Weights, in_blocks
 
 LEARNING_RATES = {"sgd": 0.001, "adagrad": 0.03, "adam": 0.005}
 INIT_STD = 0.6  # of a frequent feature's V. A rare one begins smaller, as few steps can undo it
-KNOT_UNIT = 0.2  # knots learn more slowly than their column's trend, or they would fit noise first
+KNOT_UNIT = 0.3  # knots learn more slowly than their column's trend, or they would fit noise first
 LINEAR_UNIT, RARE_GAIN = 0.3, 30  # w's steps, and the most that a rare feature's are enlarged
-FACTOR_PRIOR = 6.0  # each V's total penalty, over all of its rows
+FACTOR_PRIOR = 9.0  # each V's total penalty, over all of its rows
 SNAPSHOTS = 8  # how often in an epoch the weights are decayed and their average is updated
-AVERAGED_EPOCHS = 3  # about how far back the average reaches
+AVERAGED_EPOCHS = 5  # about how far back the average reaches
 
 
 class NetworkSgd(MiniBatchSgd):

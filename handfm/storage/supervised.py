@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from handfm.data.layout import aligned_copy
-from handfm.data.limits import MAX_FACTORS
+from handfm.data.limits import MAX_FACTORS, MAX_HIDDEN_UNITS
 from handfm.data.rows import MAX_INDEX, Rows, checked_indices
 from handfm.data.statistics import Scales
 from handfm.encoding.schema import Schema
@@ -89,10 +89,12 @@ def _write_weights(weights: Weights, params: Arrays, training_state: bool) -> tu
 
 def read(saved: Archive, own_model: Any) -> FittedState[Schema, Any]:
     sizes = saved.header["sizes"]
-    lengths = np.hstack([size for name, size in sizes.items() if name != "n_classes"])
-    require(
-        lengths.dtype.kind == "i" and 1 <= min(lengths) <= max(lengths) <= MAX_FACTORS, "a size"
-    )
+    for name in sizes.keys() - {"n_classes"}:  # the list of classes confirms that one
+        most, given = (
+            MAX_HIDDEN_UNITS if name == "hidden_sizes" else MAX_FACTORS,
+            np.ravel(sizes[name]),
+        )
+        require(given.dtype.kind == "i" and 1 <= given.min() <= given.max() <= most, name)
     if saved.header["model"] != OwnModel.name:
         model = MODELS[saved.header["model"]](**sizes)
     else:
