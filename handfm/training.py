@@ -70,6 +70,7 @@ class FittedState(Generic[S, W]):
     best_epoch: int = 0
     passes: list[Record] = field(default_factory=list)  # every epoch of the last fit, by stage
     unfinished_fit: EarlyStopping | None = None  # set during a fit, and so in a checkpoint
+    sample: Any = None  # some training rows, until the means that centre explanations are measured
 
 
 class OtherDataError(ValueError):

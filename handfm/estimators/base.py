@@ -58,15 +58,16 @@ class Base(Configurable):
         # A subclass is saved as the estimator that it extends, since a file never names code.
         kind = next(k for k in type(self).__mro__ if k.__module__.split(".")[0] == "handfm")
         given = {field.name: getattr(self, field.name) for field in dataclasses.fields(kind)}
-        storage.save(path, kind.__name__, given, self._fitted, training_state)
+        storage.save(path, kind.__name__, given, self._complete_state(), training_state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the saved format, and so names no private class."""
-        fitted = {"_fitted": storage.to_bytes(self._fitted)} if hasattr(self, "_fitted") else {}
-        return vars(self) | fitted
+        if not hasattr(self, "_fitted"):
+            return dict(vars(self))
+        return vars(self) | {"_fitted": storage.to_bytes(self._complete_state())}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(storage.from_pickle(attributes))
@@ -82,6 +83,10 @@ class Base(Configurable):
     @_fitted.setter
     def _fitted(self, state: FittedState) -> None:
         vars(self)["_fitted"] = state
+
+    def _complete_state(self) -> Any:
+        """Return the fitted state, after any work that training left until it is needed."""
+        return self._fitted
 
     def _check(self) -> None:
         """Refuse hyperparameters that make no sense."""
@@ -119,16 +124,12 @@ class Base(Configurable):
 
         training = Training(hyperparameters, solver, previous, after_epoch)
         try:
-            self._fitted = self._finished(training.run(schema, data, validation_set), data)
+            self._fitted = training.run(schema, data, validation_set)
         except KeyboardInterrupt:  # keep a model that has begun to learn
             state = getattr(training, "state", None)
             if state and (state.history or state.weights.steps):
                 self._fitted = state
             raise
-
-    def _finished(self, state: FittedState, data: Any) -> FittedState:
-        """Add whatever is measured on the trained model."""
-        return state
 
     def _seed(self, previous: FittedState | None) -> int:
         """Return the one number from which every random stream of a model follows."""

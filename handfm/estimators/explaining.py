@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from handfm.data.configurable import checked_count, is_whole
-from handfm.data.dataset import Dataset
 from handfm.data.limits import require_memory
 from handfm.data.messages import setting
 from handfm.data.rows import Array, Rows
@@ -29,8 +28,6 @@ MAX_STRENGTH_FIELDS = 2000  # a field by field matrix then takes 32 MB
 BLOCK = 2**17  # numbers in the largest array made at a time: few enough to stay in the cache
 PRINTED = 10  # linear terms, and interactions, in a row's text
 BIAS, NETWORK = "<bias>", "<network>"  # their names among the columns' totals
-CENTRING_ROWS = 200, 10_000  # the fewest and the most training rows that give the mean totals
-CENTRING_WORK = 10**7  # numbers. Between those two, this decides
 
 
 class Pair(NamedTuple):
@@ -382,27 +379,6 @@ def explain(
     elif label is not None:
         raise ValueError(f"This model has one score, so leave {setting('label')} out.")
     return Explanation(weights, schema, rows, unscaled, classes)
-
-
-def with_mean_totals(state: FittedState, data: Dataset) -> Schema:
-    """Return the schema with the mean of each column's totals over a sample of these rows.
-
-    A few more rows, as `partial_fit` may bring, only move the earlier means a little.
-    """
-    weights, schema, (fewest, most) = state.weights, state.schema, CENTRING_ROWS
-    if not weights.model.has_kernel or data.shape[1] > MAX_STRENGTH_FIELDS:
-        return schema
-    n_scores, n = schema.n_classes if schema.n_classes > 2 else 1, data.statistics.longest
-    work = n_scores * max(len(weights.draws), 1) * weights.model.memory(weights.parts[0].params, n)
-    rows = data.sample(min(max(CENTRING_WORK // work, fewest), most)).rows
-    means = []
-    for c in range(n_scores):
-        why = Explanation(weights, schema, rows, rows, np.full(len(rows), c))
-        means.append(sum(np.bincount(at, x, len(why._parts)) for _, at, x in why._totals()))
-    means = np.array(means) / len(rows)
-    if schema.mean_totals is not None and schema.mean_totals.shape == means.shape:
-        means += max(1 - len(rows) / fewest, 0) * (schema.mean_totals - means)
-    return replace(schema, mean_totals=means)
 
 
 def largest_terms(why: Explanation, row: int, n: int, by_column: bool) -> list[Term]:

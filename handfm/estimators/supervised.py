@@ -12,15 +12,14 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from handfm.data.configurable import require_valid
-from handfm.data.dataset import Dataset
 from handfm.data.messages import either, in_argument, setting, warn
 from handfm.data.rows import Array, Rows
 from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.schema import Schema
-from handfm.estimators import continuing
+from handfm.estimators import continuing, mean_totals
 from handfm.estimators.base import Base, Callback, checked_callbacks
-from handfm.estimators.explaining import Explanation, explain, with_mean_totals
+from handfm.estimators.explaining import Explanation, explain
 from handfm.estimators.hyperparameters import CHECKS, check_metric
 from handfm.estimators.parameters import Parameter, unfolded_centres
 from handfm.estimators.reading import Reader, Stream
@@ -147,7 +146,7 @@ class Estimator(Base, Hyperparameters):
 
         With three or more classes, that is the score of `label`, or of the row's predicted class.
         """
-        return explain(self._fitted, X, type(self).__name__, label, self._scores_of_rows)
+        return explain(self._complete_state(), X, type(self).__name__, label, self._scores_of_rows)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import InputTags, Tags, TargetTags
@@ -267,9 +266,11 @@ class Estimator(Base, Hyperparameters):
             finally:
                 if vars(self).get("_fitted") is not before:  # the new state stays, so undo nothing
                     undo.pop_all()
+            earlier = previous.sample if previous else None
+            self._fitted.sample = mean_totals.sample_rows(self._fitted, data, earlier)
 
-    def _finished(self, state: FittedState, data: Dataset) -> FittedState:
-        state.schema = with_mean_totals(state, data)
+    def _complete_state(self) -> FittedState:
+        mean_totals.measure(state := self._fitted)
         return state
 
     def _solver_factory(self, schema: Schema) -> Callable[..., Solver]:

@@ -23,6 +23,7 @@ INIT_STD = 0.6  # of a frequent feature's V. A rare one begins smaller, as few s
 KNOT_UNIT = 0.3  # knots learn more slowly than their column's trend, or they would fit noise first
 LINEAR_UNIT, RARE_GAIN = 0.3, 30  # w's steps, and the most that a rare feature's are enlarged
 FACTOR_PRIOR = 9.0  # each V's total penalty, over all of its rows
+RARE_PRIOR = 120.0  # is added for each entry in a row, where nothing would stop overfitting
 SNAPSHOTS = 8  # how often in an epoch the weights are decayed and their average is updated
 AVERAGED_EPOCHS = 5  # about how far back the average reaches
 
@@ -75,7 +76,11 @@ class NetworkSgd(MiniBatchSgd):
         # A step moves only its own rows' features, so those that few batches have move further.
         gain = np.clip(np.sqrt(self._rows_so_far() / self.batch_size / counts), 1, RARE_GAIN)
 
-        def l2(value: Any, prior: float) -> Any:
+        V_prior = np.full(len(features), FACTOR_PRIOR)
+        if self.may_overfit:  # a few rare features identify a row, and would memorize it
+            V_prior += RARE_PRIOR * weights.scales.entries / (1 + counts / defaults.USUAL_COUNT)
+
+        def l2(value: Any, prior: Any) -> Any:
             if value == "auto":
                 return prior * sizes**2 / counts
             return value if is_plain else value / weights.scales.weight
@@ -85,7 +90,7 @@ class NetworkSgd(MiniBatchSgd):
             rates[features, 0] = given.fit_linear * (1 if is_plain else w_unit)
             rates[features, 1] = weights.paired[features] * (1 if is_plain else V_unit)
             rates[features, 2] = l2(given.l2_linear, defaults.LINEAR_PRIOR) / y_unit**2
-            rates[features, 3] = l2(given.l2_factors, FACTOR_PRIOR)
+            rates[features, 3] = l2(given.l2_factors, V_prior)
         shared = self.model.shared_units(y_unit, weights.n_fields)
         units: dict[str, Any] = dict.fromkeys(shared, 1.0) if is_plain else shared
         units |= {"w0": y_unit * given.fit_intercept, "w": rates[:, 0], "V": rates[:, 1]}
@@ -134,7 +139,7 @@ class NetworkSgd(MiniBatchSgd):
         rate = n_due / SNAPSHOTS / AVERAGED_EPOCHS if weights.lead else 3 / (self._n_snapshots + 2)
         # A few more rows are a small part of an epoch, and a target with less noise needs less.
         epochs = n_due / SNAPSHOTS * self.n_rows / self._rows_so_far() * weights.unexplained
-        kept = (1 - self.hyperparameters.weight_decay) ** epochs
+        kept = (1 - self.hyperparameters.weight_decay) ** (epochs * (1 + self.may_overfit))
         with np.errstate(all="ignore"):  # the epoch looks for divergence
             for name in self.model.decayed_blocks:
                 weights.params[name][self._where[name]] *= kept

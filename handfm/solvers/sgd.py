@@ -107,11 +107,18 @@ class Sgd(SupervisedSolver):
     def after_steps(self, n_rows: int) -> None:
         """A subclass may act after each call of the stepper."""
 
+    @property
+    def may_overfit(self) -> bool:
+        """Whether the model has seen these rows before, and nothing will tell it when to stop."""
+        is_new = self.weights.epochs == self.epoch_of_new_rows
+        return not (self.hyperparameters.early_stopping or is_new)
+
     def rule(self) -> Rule:
         """Return this epoch's learning rate and penalties."""
         features, given = self.training_set.statistics.features, self.hyperparameters
-        may_overfit = not given.early_stopping and self.weights.epochs != self.epoch_of_new_rows
-        return defaults.rule(self.weights, given, features, may_overfit, self.training_set.knots)
+        return defaults.rule(
+            self.weights, given, features, self.may_overfit, self.training_set.knots
+        )
 
     def rows_per_call(self, chunk: Examples, order: Array) -> int:
         """Return how many rows one call of the stepper gets. Ctrl-C has to wait for that call."""

@@ -136,6 +136,16 @@ def test_it_falls_back_to_the_linear_baseline_and_still_learns_after_that():
     assert loss(model.partial_fit(*toys.clicks(6000, seed=2))) < before - 0.002
 
 
+def test_without_early_stopping_it_does_not_memorize_rare_ids():
+    (X, y), (X_test, y_test) = toys.clicks(2000), toys.clicks(4000, seed=1)
+    models = (
+        handfm.FMClassifier(random_state=0),
+        DeepFMClassifier(early_stopping=False, random_state=0),
+    )
+    fm, deep = (metrics.log_loss(y_test, m.fit(X, y).predict_proba(X_test)) for m in models)
+    assert deep < fm + 0.02
+
+
 def test_small_batches_of_new_rows_add_up():
     model, X_test, y_test = problem("squared", 500, seed=99, hidden_sizes=(32,))
     for seed in range(60):
