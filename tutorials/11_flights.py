@@ -71,28 +71,28 @@ print(encoder.summary())
 
 # %% [markdown]
 # The `Encoder` made each column a field, and chose how to read it. Always read its summary: it
-# cannot know what your numbers mean. There are two ways to turn a number into an entry.
+# cannot know what your numbers mean. Here are two ways to turn a number into entries.
 #
 # - **Scaled**: one feature, whose value $x_a$ is the number less its mean, over its standard
 #   deviation. The entry's vector $u_a = V[j_a] x_a$ can only grow or shrink along one line.
-# - **Binned**: a feature for each range of the number, with the value 1. Each range has a weight
-#   and a vector of its own, so the effect may take any shape. This is the default.
+# - **Smooth**: a feature for each of several knots along the number's range, and two for its trend.
+#   The effect may then take any shape. This is the default, and lesson 16 explains it.
 #
 # A cell with several tags becomes several entries in one field. They share a value of 1 between
 # them, so that a long list does not outweigh the other fields. Here is a flight to Miami.
 
 # %%
 one_flight = take(flights, np.flatnonzero(flights["dest"] == "MIA")[:1])
-binned = encoder.transform(one_flight)
+smooth = encoder.transform(one_flight)
 scaled = Encoder(kinds={"per_day": "scaled"}).fit(take(flights, train)).transform(one_flight)
 
-for kind, row in {"binned": binned, "scaled": scaled}.items():
+for kind, row in {"smooth": smooth, "scaled": scaled}.items():
     print(f"With per_day {kind}:")
     for j, f, x in zip(row.indices, row.fields, row.values, strict=True):
-        if kind == "binned" or row.field_names[f] == "per_day":
+        if kind == "smooth" or row.field_names[f] == "per_day":
             print(f"  field {f}  x = {x:5.2f}  {row.feature_names[j]}")
 
-tags = binned.values[binned.fields == binned.field_names.index("airlines")]
+tags = smooth.values[smooth.fields == smooth.field_names.index("airlines")]
 assert len(tags) > 1 and np.isclose(tags.sum(), 1)
 
 # %% [markdown]

@@ -54,7 +54,7 @@ WITHOUT = {
     "Smaller steps in very long rows": patch.object(defaults, "LONG_ROW", 1e30),
     "w's penalty by the field's length": patch.object(defaults, "FULL_FIELD", 1),
     "Knots by the number of rows": {"encoder": Encoder(n_bins=32)},
-    "The knots' larger penalty": patch.object(defaults, "KNOT_PENALTY", 1.0),
+    "The knots' larger penalties": patch.multiple(defaults, KNOT_LINEAR=1, KNOT_FACTORS=1),
     "A feature for a category seen once": {"encoder": Encoder(min_count=2)},
 }
 

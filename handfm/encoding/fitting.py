@@ -100,10 +100,9 @@ def _count(columns: list[Column], cells: Mapping[str, Cells]) -> int:
 
 def _number(encoder: Any, columns: list[Column], n_rows: int, min_count: int | None) -> int:
     """Number the features, column by column, and return how many there are."""
+    n_bins = kinds.default_n_bins(n_rows) if encoder.n_bins == "auto" else int(encoder.n_bins)
     n_features = 0
     for column in columns:
-        is_auto = encoder.n_bins == "auto"
-        n_bins = kinds.default_n_bins(n_rows, column.kind) if is_auto else int(encoder.n_bins)
         column.finish_fit(n_bins, int(encoder.hash_size))
         column.start = n_features
         n_features += column.width()

@@ -37,9 +37,9 @@ _HAS_CLOCK = re.compile(r"(?<![\w:])[012]?\d(:[0-5]\d){1,2}(?![\da-f:])")
 _FORMATTING = re.compile(r"[$€£¥₹%,]")
 
 
-def default_n_bins(n_rows: int, kind: str) -> int:
-    """More rows can fill more bins: 8 for 500 rows. Interpolation needs a quarter fewer."""
-    return min(max(round(n_rows ** (1 / 3) * (0.75 if kind == "smooth" else 1)), 4), 32)
+def default_n_bins(n_rows: int) -> int:
+    """More rows can fill more bins or knots: 8 for 500 rows, and 32 from about 31,000."""
+    return min(max(round(n_rows ** (1 / 3)), 4), 32)
 
 
 class Choice(NamedTuple):

@@ -75,8 +75,8 @@ class _AFM(Estimator):
 @dataclass(kw_only=True, eq=False, repr=False)
 class _DeepFM(Estimator):
     hidden_sizes: Sequence[int] = (128, 128)
-    dropout: float = 0.15
-    weight_decay: float = 0.1
+    dropout: float = 0.1
+    weight_decay: float = 0.12
     batch_size: int | str = "auto"
     fields: Sequence[int | str] | None = None
     optimizer: str = "adam"

@@ -49,6 +49,28 @@ def embed(rows: Csr, order: Array, w: Array, V: Any, linear: Array, u: Any, e: A
 
 
 @compiled
+def activate(z: Array, b: Array, mask: Array, first: int) -> None:
+    """Turn a layer's (B, t) products into its activations. Its mask starts at `first`."""
+    for i in range(len(z)):
+        row, kept = z[i], mask[i % len(mask), first:]
+        for unit in range(len(row)):
+            z_unit = row[unit] + b[unit]  # DEEP.3
+            row[unit] = 0 if z_unit < 0 else z_unit * kept[unit]  # NaN passes through  DEEP.4
+
+
+@compiled
+def through_gates(d_r: Array, r: Array, mask: Array, first: int, d_b: Array) -> None:
+    """Turn a layer's d_r into d_z, and sum that over the rows into d_b."""
+    for unit in range(len(d_b)):
+        d_b[unit] = 0
+    for i in range(len(r)):
+        row, out, kept = d_r[i], r[i], mask[i % len(mask), first:]
+        for unit in range(len(row)):
+            row[unit] *= kept[unit] * (out[unit] > 0)  # DEEP.8
+            d_b[unit] += row[unit]  # DEEP.9
+
+
+@compiled
 def update_features(
     samples: Samples,
     blocks: tuple[Block, Block],
@@ -100,7 +122,11 @@ class Predictor:
     def __init__(self, model: str, params: Arrays, paired: Array) -> None:
         self.params, self._run = params, EntryPoints()
         self.w, self.p, self.h = (_by_class(params[name]) for name in "wph")
-        self.layers = [(name, f"b{name[1:]}") for name in params if name.startswith("W")]
+        self.layers, first = [], 0  # each one's W and b, and where its part of a mask begins
+        for W in (name for name in params if name.startswith("W")):
+            self.layers.append((W, f"b{W[1:]}", first))
+            first += params[W].shape[1]
+        self.no_dropout = np.ones((1, first), np.float32)
 
     def __call__(self, rows: Rows, start: int, scores: Array, longest: int) -> None:
         """Fill `scores` with the scores of the rows that begin at index `start`.
@@ -111,24 +137,20 @@ class Predictor:
             for first in range(0, len(scores), PREDICTED_ROWS):
                 part = _by_class(scores[first : first + PREDICTED_ROWS])
                 order = start + first + np.arange(len(part))
-                part[...] = self.forward(_csr(rows), order, None, np.float64)[0]
+                part[...] = self.forward(_csr(rows), order, self.no_dropout, np.float64)[0]
 
-    def forward(self, rows: Csr, order: Array, mask: Array | None, dtype: Any) -> tuple[Any, ...]:
-        """Return the (B, C) scores, u, e, each layer's activations, and each one's dropout mask."""
+    def forward(self, rows: Csr, order: Array, mask: Array, dtype: Any) -> tuple[Any, ...]:
+        """Return the (B, C) scores, u, e, and each layer's activations."""
         params, B, V = self.params, len(order), self.params["V"]
         u = np.zeros((B, len(params["W1"]) // V.shape[1], V.shape[1]), V.dtype)
         scores, e = np.zeros((B, self.w.shape[1])), np.empty((B, V.shape[1]), V.dtype)
         self._run(embed, rows, order, self.w, Vectors(V), scores, Vectors(u), Vectors(e))
-        r, kept, first = [u.reshape(B, -1).astype(dtype, copy=False)], [], 0
-        for W, b in self.layers:
-            z = r[-1] @ params[W]  # DEEP.3
-            z += params[b]
-            r.append(np.maximum(z, 0, out=z))  # DEEP.4
-            if mask is not None:
-                kept.append(mask[:, first : (first := first + z.shape[1])])
-                z *= kept[-1]  # DEEP.4
+        r = [u.reshape(B, -1).astype(dtype, copy=False)]
+        for W, b, first in self.layers:
+            r.append(r[-1] @ params[W])  # DEEP.3
+            self._run(activate, r[-1], params[b], mask, first)
         scores += params["w0"] + (e.astype(dtype) @ self.p + r[-1] @ self.h)  # DEEP.5
-        return scores, u, e, r, kept
+        return scores, u, e, r
 
 
 class Trainer:
@@ -161,20 +183,20 @@ class Trainer:
         """Take one step for all the rows in `order`, and return their summed loss."""
         model, gradients = self._model, self._gradients
         samples = Samples(_csr(examples.rows), examples.y, examples.weight, self._loss, order, 0)
+        mask = model.no_dropout if mask is None else mask
         optimizer = Optimizer(self._optimizer, self._rate, steps_done)
         with FlushToZero(), np.errstate(all="ignore"):  # the caller looks for divergence
-            scores, u, e, r, kept = model.forward(samples.rows, order, mask, model.w.dtype)
+            scores, u, e, r = model.forward(samples.rows, order, mask, model.w.dtype)
             d_score = np.empty(scores.shape, u.dtype)
             summed_loss = self._run(losses.of_batch, samples, scores, d_score)
             gradients["w0"][...] = d_score.sum(axis=0)  # LIN.2
             _by_class(gradients["p"])[...] = e.T @ d_score  # DEEP.6
             _by_class(gradients["h"])[...] = r[-1].T @ d_score  # DEEP.6
             d_e, d_r = np.dot(d_score, model.p.T), np.dot(d_score, model.h.T)  # DEEP.7
-            for W, b in reversed(model.layers):
+            for W, b, first in reversed(model.layers):
                 d_z = d_r  # it is overwritten, so that it stays in the cache
-                d_z *= (r.pop() > 0) * kept.pop() if kept else r.pop() > 0  # DEEP.8
+                self._run(through_gates, d_z, r.pop(), mask, first, gradients[b])
                 np.matmul(r[-1].T, d_z, out=gradients[W])  # DEEP.9
-                gradients[b][...] = d_z.sum(axis=0)  # DEEP.9
                 d_r = d_z @ model.params[W].T  # DEEP.10
             vectors = map(Vectors, (u, d_r.reshape(u.shape), d_e))
             sums = self._sums

@@ -23,7 +23,7 @@ FULL_FIELD = 5  # entries. A longer field, such as a text, must not silence the 
 FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1  # the penalties' schedule
 SAFE_EPOCHS = 6  # the schedule goes no further, unless validation can tell when it has gone too far
 RARE_ROWS = 2  # for each entry in a row. Without validation, a feature in fewer rows gets little V
-KNOT_PENALTY = 2.0  # knots only correct their column's trend, so they are expected to be smaller
+KNOT_LINEAR, KNOT_FACTORS = 3, 2  # multiply a knot's two λ, as it only corrects its column's trend
 SHORT_ROW = 4  # entries
 USUAL_ROW = 20  # entries. V's steps are larger in shorter rows, and smaller in longer ones
 LONG_ROW = 100  # entries. With more than this, a step over all of them would overshoot
@@ -115,8 +115,8 @@ def rule(
     l2_w = linear_l2(counts, model.entries_per_field(scales.entries, weights.n_fields), strength)
     if len(knots):
         is_knot = np.isin(np.r_[features], knots)
-        l2_w[is_knot] *= KNOT_PENALTY
-        l2_V[is_knot] *= KNOT_PENALTY
+        l2_w[is_knot] *= KNOT_LINEAR
+        l2_V[is_knot] *= 1 if model.field_aware else KNOT_FACTORS  # FFM gains nothing from it
     if may_overfit:  # a few rare features are enough to tell a row from all others, and memorize it
         l2_V *= (1 + RARE_ROWS * scales.entries / counts) * weights.unexplained
         l2_V *= model.amplification(weights.params, scales, y_unit)

@@ -61,7 +61,7 @@ class MiniBatchHyperparameters(Hyperparameters):
 class NetworkHyperparameters(MiniBatchHyperparameters):
     """Those of a model with a network."""
 
-    weight_decay: float = 0.1
+    weight_decay: float = 0.12
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

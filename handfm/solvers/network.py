@@ -20,7 +20,7 @@ from handfm.solvers.weights import INITIALIZATION, Weights, in_blocks
 
 LEARNING_RATES = {"sgd": 0.001, "adagrad": 0.03, "adam": 0.005}
 INIT_STD = 0.6  # of a frequent feature's V. A rare one begins smaller, as few steps can undo it
-KNOT_UNIT = 0.3  # knots learn more slowly than their column's trend, or they would fit noise first
+KNOT_UNIT = 0.2  # knots learn more slowly than their column's trend, or they would fit noise first
 LINEAR_UNIT, RARE_GAIN = 0.3, 30  # w's steps, and the most that a rare feature's are enlarged
 FACTOR_PRIOR = 9.0  # each V's total penalty, over all of its rows
 RARE_PRIOR = 120.0  # is added for each entry in a row, where nothing would stop overfitting
