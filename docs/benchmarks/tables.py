@@ -82,7 +82,9 @@ def compare(folder: Path, name: str, validation: bool) -> np.ndarray:
     found = [np.mean([result(fit_lightgbm, task, X, y) for _ in SEEDS], axis=0)]
     for kind in (getattr(handfm, model + task) for model in MODELS):
         kind(max_epochs=3).fit(X[::5], y[::5])  # this compiles the kernels
-        found.append(np.mean([result(kind(random_state=s).fit, X, y) for s in SEEDS], axis=0))
+        is_slow = name in GROUPS[1] and not kind.__name__.startswith("DeepFM")  # one-vs-rest
+        seeds = SEEDS[:1] if is_slow else SEEDS
+        found.append(np.mean([result(kind(random_state=s).fit, X, y) for s in seeds], axis=0))
     return np.array(found)
 
 

@@ -42,6 +42,16 @@ def place_knots(seen: ValueCounts, n_intervals: int) -> Array:
     return np.flatnonzero(is_knot)
 
 
+def shortened(knots: Array, is_exact: Array) -> list[float]:
+    """Round each knot by up to 1% of the gap to the next, so that no single row's value is kept."""
+    gaps = np.diff(knots / 100, prepend=-np.inf, append=np.inf)
+    tolerances = np.where(is_exact, 0, np.minimum(gaps[:-1], gaps[1:])).tolist()
+    return [
+        next(short for n in range(1, 18) if abs((short := float(f"{knot:.{n}g}")) - knot) <= most)
+        for knot, most in zip(knots.tolist(), tolerances if len(knots) > 1 else [0], strict=True)
+    ]
+
+
 def distances_from_median(seen: ValueCounts, chosen: Array) -> Array:
     """Return the mean of two standardized distances: that of the value, and that of its rank.
 
@@ -81,7 +91,7 @@ class Smooth(Numeric):
         seen = self.seen if len(self.seen.numbers) else ValueCounts(np.zeros(1), np.ones(1))
         seen, self.seen = without_rounding_noise(seen), EMPTY
         chosen = place_knots(seen, n_bins)
-        self.knots = seen.numbers[chosen].tolist()
+        self.knots = shortened(seen.numbers[chosen], seen.counts[chosen] > 1)
         self.distances = distances_from_median(seen, chosen).tolist()
 
     def labels(self) -> Iterator[str]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from handfm.data.dataset import Dataset
 from handfm.data.examples import Examples, concatenate
-from handfm.estimators.explaining import MAX_STRENGTH_FIELDS, Explanation
+from handfm.estimators.explaining import MAX_STRENGTH_FIELDS
+from handfm.estimators.terms import Terms
 from handfm.training import FittedState
 
 FEW_ROWS, MOST_ROWS = 200, 10_000  # in the sample
@@ -36,8 +37,8 @@ def measure(state: FittedState) -> None:
         return
     rows, schema, totals = sample.rows, state.schema, []
     for c in range(_n_scores(state)):
-        why = Explanation(state.weights, schema, rows, rows, np.full(len(rows), c))
-        totals.append(sum(np.bincount(at, x, len(why._parts)) for _, at, x in why._totals()))
+        terms = Terms(state.weights, schema, rows, rows, np.full(len(rows), c))
+        totals.append(sum(np.bincount(at, x, len(terms._parts)) for _, at, x in terms._totals()))
     means = np.array(totals) / len(rows)
     if schema.mean_totals is not None and schema.mean_totals.shape == means.shape:
         means += max(1 - len(rows) / FEW_ROWS, 0) * (schema.mean_totals - means)

@@ -31,7 +31,7 @@ def learning_curves(model: Any, metric: str | None = None, *, ax: Axes | None = 
     recorded = list(dict.fromkeys(name for part, _, name in keys if part in ("train", "valid")))
     if not recorded:
         raise ValueError("The history is empty. Train for an epoch first.")
-    metric = metric or recorded[0]
+    metric = metric or next((name for part, _, name in keys if part == "valid"), recorded[0])
     if metric not in recorded:
         raise ValueError(f"The history has no {metric!r}. It has: {', '.join(recorded)}.")
 
@@ -60,7 +60,7 @@ def chain(model: Any, *, ax: Axes | None = None) -> Axes:
     if not isinstance(model, Estimator):
         raise TypeError(f"Expected a fitted handfm model, got {type(model).__name__}.")
     draws, drawn_before = model._sampled_weights("chain").draws, 0 if ax is None else len(ax.lines)
-    ax = learning_curves(model, ax=ax)
+    ax = learning_curves(model, list(model.history_[0])[1].removeprefix("train_"), ax=ax)
     training, *validation = ax.lines[drawn_before:]
     training.set(marker="", linewidth=1, label="each draw, on the training rows")
     for line in validation:

@@ -35,10 +35,18 @@ def test_any_function_of_the_knots_is_interpolated_linearly():
 def test_knots_are_quantiles_and_the_trend_rises_through_the_median():
     x = np.sort(np.random.default_rng(0).exponential(size=8001))
     encoder = Encoder(n_bins=8).fit({"x": x})
-    np.testing.assert_allclose(knots_of(encoder)[1], np.quantile(x, np.linspace(0, 1, 9)), 5e-3)
+    np.testing.assert_allclose(
+        knots_of(encoder)[1], np.quantile(x, np.linspace(0, 1, 9)), 0.02, 0.002
+    )
     below, above = np.asarray(encoder.transform({"x": x}))[:, 1:3].T
     assert below.max() == 0 == above.min() and np.all(np.diff(below + above) >= 0)
-    assert abs(np.count_nonzero(below) - 4000) < 5
+    assert abs(np.count_nonzero(below) - 4000) < 20
+
+
+def test_no_value_of_a_single_row_is_stored():
+    x = np.random.default_rng(0).integers(10**9, 10**10, 2000)
+    stored = str(encoders.write(Encoder(SMOOTH).fit({"x": x})))
+    assert not any(str(number) in stored for number in x)
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)

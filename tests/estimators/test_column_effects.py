@@ -12,7 +12,7 @@ from test_explaining import MATRIX, ROWS, each_model, fitted, pairs_by_loops
 
 import handfm
 from handfm import Encoder, FFMRegressor, FMClassifier, FMRegressor, Rows
-from handfm.estimators import explaining
+from handfm.estimators import terms
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the tables are tiny
 KINDS = {"tags": "tags", "price": "scaled", "v": "vector", "when": "timestamp", "junk": "drop"}
@@ -40,10 +40,10 @@ def terms_by_loops(model, row, names):
 
 
 @each_model
-@pytest.mark.parametrize("block", [explaining.BLOCK, 32])
+@pytest.mark.parametrize("block", [terms.BLOCK, 32])
 @pytest.mark.parametrize("X", [TABLE, ROWS], ids=["table", "rows"])
 def test_totals_share_each_pair_equally(kind, X, block, monkeypatch):
-    monkeypatch.setattr(explaining, "BLOCK", block)
+    monkeypatch.setattr(terms, "BLOCK", block)
     model = on_table(kind) if X is TABLE else fitted(kind, X)
     rows = model.encoder_.transform(X) if X is TABLE else X
     names = COLUMN_OF_FIELD if X is TABLE else ["field 0", "field 1", "field 2"]

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import handfm
 from handfm import AFMRegressor, FFMRegressor, FMRegressor, Rows, datasets
-from handfm.estimators import explaining
+from handfm.estimators import terms
 
 each_model = pytest.mark.parametrize("kind", [FMRegressor, FFMRegressor, AFMRegressor])
 TABLE = {
@@ -57,10 +57,10 @@ def pairs_by_loops(model, row):
 
 
 @each_model
-@pytest.mark.parametrize("block", [explaining.BLOCK, 32])
+@pytest.mark.parametrize("block", [terms.BLOCK, 32])
 @pytest.mark.parametrize("X", [TABLE, ROWS], ids=["table", "rows"])
 def test_every_term_is_the_definitions(kind, X, block, monkeypatch):
-    monkeypatch.setattr(explaining, "BLOCK", block)
+    monkeypatch.setattr(terms, "BLOCK", block)
     model = fitted(kind, X, encoder=handfm.Encoder({"hours": "binned"}) if X is TABLE else None)
     rows = model.encoder_.transform(X) if X is TABLE else X
     names = rows.feature_names or ["x0", "x1", "x2", "x3"]
