@@ -126,6 +126,9 @@ class Softmax(Loss):
     def fill_scales(self, scales: Scales, fit_intercept: bool, dtype: str) -> Scales:
         return scales
 
+    def unexplained(self, mean_excess: float, scales: Scales) -> float:
+        return math.sqrt(1 - math.exp(-mean_excess))  # the root of the wrong classes' probability
+
 
 class NormalizedLogistic(Softmax):
     """For a logistic model of each class against the rest. Their probabilities are scaled to sum

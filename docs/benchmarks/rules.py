@@ -42,6 +42,8 @@ def with_patience(loop: Training, baseline: Sgd, to_beat: EarlyStopping) -> tupl
 
 # Each rule is left out by a patch, or by a hyperparameter.
 WITHOUT = {
+    "Knots by the number of rows": {"encoder": Encoder(n_bins=32)},
+    "The knots' larger penalties": patch.multiple(defaults, KNOT_LINEAR=1, KNOT_FACTORS=1),
     "The linear baseline": patch.object(Sgd, "linear_baseline", lambda _: None),
     "The baseline giving up early": patch.object(Training, "_run_linear_baseline", with_patience),
     "The refit": {"refit": False},
@@ -53,8 +55,6 @@ WITHOUT = {
     "V's steps by the row's length": patch.object(defaults, "_row_gain", lambda _: 1.0),
     "Smaller steps in very long rows": patch.object(defaults, "LONG_ROW", 1e30),
     "w's penalty by the field's length": patch.object(defaults, "FULL_FIELD", 1),
-    "Knots by the number of rows": {"encoder": Encoder(n_bins=32)},
-    "The knots' larger penalties": patch.multiple(defaults, KNOT_LINEAR=1, KNOT_FACTORS=1),
     "A feature for a category seen once": {"encoder": Encoder(min_count=2)},
 }
 

@@ -142,15 +142,17 @@ def epochs(folder: Path, validation: bool) -> None:
     def line(name: str, X, y: np.ndarray) -> list[str]:
         rows, y = handfm.Encoder().fit_transform(X), y == y[0]
         size = min(max(len(y) // 100, 32), 256)  # what "auto" comes to
-        ours = handfm.DeepFMClassifier(batch_size=size, random_state=0).partial_fit(rows, y)
-        theirs = torch_epoch(rows, y, ours, size)
-        theirs()
-        times = np.array(
-            [
-                [cpu_time(f)[1] for f in (theirs, lambda: ours.partial_fit(rows, y))]
-                for _ in range(7)
-            ]
-        )
+        ours = handfm.DeepFMClassifier(batch_size=size, max_epochs=8, early_stopping=False)
+        theirs, marks = torch_epoch(rows, y, ours, size), []
+
+        def take_turns(*_) -> None:
+            start = time.process_time()
+            theirs()
+            marks.append((start, time.process_time()))
+
+        ours.fit(rows, y, callbacks=[take_turns])
+        starts, ends = np.transpose(marks)  # the first epoch of each is left out, as a warm-up
+        times = np.column_stack((ends[1:] - starts[1:], starts[1:] - ends[:-1]))
         speed = f"{1e6 * np.median(times[:, 1]) / len(y):.1f} µs"
         return [name, rows.n_fields, size, speed, spread(times[:, 0] / times[:, 1], ".1f", "×")]
 

@@ -244,9 +244,11 @@ def _of_integers(numbers: Array, repeats: Array) -> Choice:
         if np.median(np.diff(numbers / 2)) > 1 and not _are_round(numbers):
             return Choice("categorical", "scattered integers that repeat", True)
         # An amount is about as common as the next one, unless it is round. A code need not be.
+        # Rescaled measurements are jagged too, but unlike codes they thin out at the top.
         is_peak = repeats[1:-1] >= 5 + 3 * np.maximum(repeats[:-2], repeats[2:])
         peaks = numbers[1:-1][is_peak]
-        if len(peaks) >= max(3, 0.03 * len(numbers)) and not _are_round(peaks):
+        has_tail = repeats[-max(len(numbers) // 10, 8) :].max() < np.median(repeats) / 2
+        if len(peaks) >= max(3, 0.03 * len(numbers)) and not (_are_round(peaks) or has_tail):
             return Choice("categorical", "integers far commoner than their neighbours", True)
     return Choice("smooth", "many distinct integers", True)
 

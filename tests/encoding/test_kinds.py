@@ -54,6 +54,12 @@ def test_clear_columns_need_no_warning(name, cells, kind, form):
         (rng.integers(10**6, size=3000), "smooth"),
         (rng.normal(170, 10, 3000).astype(int), "smooth"),
         (np.random.default_rng(0).normal(60, 30, 3000).clip(0, 100).astype(int), "smooth"),
+        (
+            np.random.default_rng(0).normal(80, 15, 6000).astype(int)
+            // np.tile([1, 1, 4], 2000)
+            * np.tile([1, 1, 4], 2000),
+            "smooth",
+        ),
     ],
 )
 def test_doubtful_integers_are_never_read_silently(cells, kind, form):

@@ -49,6 +49,7 @@ def test_no_value_of_a_single_row_is_stored():
     assert not any(str(number) in stored for number in x)
 
 
+@pytest.mark.filterwarnings("ignore:The column")
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(*[st.lists(st.floats(allow_infinity=False) | st.none(), min_size=1, max_size=45)] * 2)
 def test_any_numbers_give_the_same_bounded_entries_by_every_route(training, later):
