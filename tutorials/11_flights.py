@@ -63,7 +63,7 @@ print(f"Late, among the training flights: {late[train].mean():.0%}")
 _, route = np.unique(np.char.add(flights["origin"], flights["dest"]), return_inverse=True)
 airlines = ["|".join(np.unique(flights["carrier"][route == r])) for r in range(route.max() + 1)]
 
-flights["per_day"] = np.bincount(route)[route] / len(np.unique(flights["date"]))
+flights["per_day"] = np.round(np.bincount(route)[route] / len(np.unique(flights["date"])), 2)
 flights["airlines"] = np.array(airlines)[route]
 
 encoder = Encoder().fit(take(flights, train))
@@ -381,7 +381,7 @@ assert 0 < share < 0.5
 print(f"The pair with most attention has the largest contribution in {1 - share:.0%} of flights.")
 
 # %% [markdown]
-# So the two usually agree on the leading pair, but not always, and attention never gives the sign.
+# So the two often disagree on the leading pair, and attention never gives the sign.
 # Here is one of the flights where they differ.
 
 # %%

@@ -129,7 +129,7 @@ left.plot(grid, knots)
 left.set(title="Fine: a feature for each of five knots", xlabel="price", ylabel="value x")
 right.plot(grid, sides)
 right.set(title="Coarse: a feature for each side of the median", xlabel="price")
-show_figure(fig, "16_basis", "Five overlapping triangles, and two ramps that meet at the median.")
+show_figure(fig, "basis", "Five overlapping triangles, and two ramps that meet at the median.")
 
 # %% [markdown]
 # Curves like these are called **basis functions**, and the triangles are the B-splines of degree 1.
@@ -153,7 +153,7 @@ axes[0].set_ylabel("demand")
 axes[2].legend()
 
 assert errors["smooth"] < min(errors["binned"], errors["scaled"]) and errors["smooth"] < 3.3
-show_figure(fig, "16_encodings", "Straight lines, steps and curves, beside the dotted truth.")
+show_figure(fig, "encodings", "Straight lines, steps and curves, beside the dotted truth.")
 
 # %% [markdown]
 # The dotted lines are the ground truth. The noise has a standard deviation of 3, so no model can

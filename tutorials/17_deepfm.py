@@ -264,7 +264,7 @@ ax.set(xlabel="epoch", ylabel="validation cross-entropy")
 ax.legend()
 
 assert accuracy["FM, one-vs-rest"] < 0.45 and accuracy["DeepFM, softmax"] > 0.95
-show_figure(fig, "17_third_order", "FM's loss stays near log 3, and DeepFM's falls towards 0.")
+show_figure(fig, "third_order", "FM's loss stays near log 3, and DeepFM's falls towards 0.")
 
 # %% [markdown]
 # FM stays near the accuracy of guessing, which is a third. The price of DeepFM's power is that the
