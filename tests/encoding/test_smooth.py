@@ -3,7 +3,6 @@
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -125,7 +124,7 @@ def test_a_recommender_ranks_a_new_item_by_a_smooth_price():
     price = np.linspace(1.5, 99.5, 60)
     liked = rng.choice([10, 50], 150)  # each user buys items near this one
     items = np.clip(liked[:, None] + rng.integers(-9, 10, (150, 8)), 0, 59)
-    log = pd.DataFrame({"user": np.repeat(np.arange(150), 8), "item": items.ravel()})
+    log = {"user": np.repeat(np.arange(150), 8), "item": items.ravel()}
     shop = handfm.FMRecommender(random_state=0).fit(log, items={"item": range(60), "price": price})
     shop.add_items({"item": [100, 101], "price": [17.0, 84.0]})
     best = shop.recommend(range(150), n=1, among=[100, 101])["item"]
