@@ -69,7 +69,8 @@ def test_both_backends_train_the_same_model(model, task, optimizer, l2):
     options = {"attention_size": 4, "dropout": 0.3, "l2_attention": 0.02, "pretrain_epochs": 1}
     options = (options if model == "afm" else {}) | {"l2_linear": l2, "l2_factors": l2}
     if model == "deepfm":  # so few rows would make only one small step in each epoch
-        options |= {"batch_size": 2, "hidden_sizes": (20, 6), "learning_rate": 0.005}
+        options |= {"batch_size": 2, "hidden_sizes": (20, 6)}
+        options["learning_rate"] = 0.005 if optimizer == "sgd" else "auto"
     options |= {"n_factors": 3, "optimizer": optimizer, "dtype": "float64", "init_std": 0.2}
     options |= {"max_epochs": 4, "early_stopping": False, "random_state": 0, "linear_only": [2]}
     compiled, plain = (
