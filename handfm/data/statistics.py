@@ -115,8 +115,8 @@ class DataStatistics:
         lengths = np.diff(rows.indptr)
         self.n_rows += len(rows)
         self.entries += float(lengths.sum())
-        if len(self.knots):  # a smooth column's entries make one vector, so they count as one
-            continues = np.diff(np.asarray(rows.fields), prepend=-1) == 0
+        if len(self.knots) and rows.fields is not None:  # a smooth column counts as one entry
+            continues = np.diff(rows.fields, prepend=-1) == 0
             continues[rows.indptr[:-1][lengths > 0]] = False
             self.entries -= float(np.sum(continues & np.isin(rows.indices, self.knots)))
         self.pairs += float(np.sum(lengths * (lengths - 1) / 2))

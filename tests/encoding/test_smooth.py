@@ -129,3 +129,13 @@ def test_a_recommender_ranks_a_new_item_by_a_smooth_price():
     shop.add_items({"item": [100, 101], "price": [17.0, 84.0]})
     best = shop.recommend(range(150), n=1, among=[100, 101])["item"]
     assert np.mean((best == 100) == (liked == 10)) > 0.9
+
+
+@pytest.mark.parametrize("kind", [FMRegressor, handfm.AFMRegressor])
+def test_a_model_of_a_table_continues_on_rows_without_fields(kind):
+    price = np.linspace(1.5, 9.5, 50)
+    model = kind(backend="numpy", max_epochs=1, early_stopping=False, random_state=0)
+    before = model.fit({"price": price}, price).score({"price": price}, price)
+    rows = model.encoder_.transform({"price": price})
+    model.partial_fit(handfm.Rows(rows.indptr, rows.indices, rows.values), price)
+    assert model.score({"price": price}, price) > before
