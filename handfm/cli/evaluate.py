@@ -24,15 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    outputs.check_outputs([args.output], [args.model, args.data, args.among])
+    outputs.check_outputs([args.output], [args.model, args.data])
     model = inputs.read_model(args.model, object)
     if isinstance(model, FMRecommender):
-        flags.refuse(args, ("target", "weight", "skip_unlabelled"), "is not for a recommender")
-        options, file = recommend.list_options(args, model), inputs.data_for_model(args, model)
-        with file.naming_errors():
+        flags.refuse(args, ("target", "skip_unlabelled"), "is not for a recommender")
+        file = inputs.data_for_model(args, model)
+        with recommend.list_options(args, model) as options, file.naming_errors():
             outputs.write_metrics(args.output, model.evaluate(file.read().X, **options))
         return
-    flags.refuse(args, ("n", "among", "exclude_seen"), "is for a recommender")
+    flags.refuse(args, ("n", "among", "exclude", "exclude_seen"), "is for a recommender")
     file = inputs.with_target(inputs.data_for_model(args, model), schema_of(model).target_name)
     encoder = model.encoder_
     counts = np.zeros(encoder.n_features_ if encoder else 0)  # of the rows with each feature

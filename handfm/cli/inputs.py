@@ -2,7 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from handfm.cli import flags
 from handfm.data.configurable import require_valid
-from handfm.data.messages import warn
+from handfm.data.messages import ArgumentError, warn
 from handfm.encoding.frames import listed
 from handfm.encoding.targets import LabelCounts
 from handfm.estimators.evaluating import schema_of
@@ -120,7 +121,9 @@ def data_for_model(args: argparse.Namespace, model: Any, **options: Any) -> Data
     model.set_params(**(given := flags.given_hyperparameters(args, type(model))))
     if isinstance(model, FMRecommender):
         ids = dict.fromkeys((model.user, model.item), False)
-        return data_file(args, args.data, format=args.format or "table", is_numeric=ids)
+        return data_file(
+            args, args.data, format=args.format or "table", is_numeric=ids, weight=None
+        )
     require_valid(given, CHECKS)
     schema = schema_of(model)
     # The model knows whether its indices restart in each field, so the reader need not look.
@@ -136,10 +139,22 @@ def data_for_model(args: argparse.Namespace, model: Any, **options: Any) -> Data
     return file
 
 
-def id_table(name: str, ids: str, args: argparse.Namespace) -> DataFile:
-    """Describe a table of users or items, whose column `ids` is read as text."""
+def id_table(name: str, ids: Iterable[str], args: argparse.Namespace) -> DataFile:
+    """Describe a table of users or items, whose columns `ids` are read as text."""
     encoding = flags.given_values(args, ["encoding"])
-    return DataFile(rereadable(name), "table", is_numeric={ids: False}, **encoding)
+    return DataFile(rereadable(name), "table", is_numeric=dict.fromkeys(ids, False), **encoding)
+
+
+@contextmanager
+def naming_arguments(files: Mapping[str, DataFile]) -> Iterator[None]:
+    """Name the file, and the line, of any error in the argument that was read from it."""
+    try:
+        yield
+    except ArgumentError as error:
+        if error.args[0] not in files:
+            raise
+        with files[error.args[0]].naming_errors():
+            raise error.args[1] from None
 
 
 def require_format(file: DataFile, *wanted: str) -> None:

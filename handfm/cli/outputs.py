@@ -95,12 +95,16 @@ def write_plot(path: str, axes: Any) -> None:
     import_module("matplotlib.pyplot").close(axes.figure)
 
 
+def spreadsheet_text(cell: Any) -> str:
+    """Escape control characters, and put ' before what a spreadsheet would run as a formula."""
+    text = printable(str(cell))
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and number_or_word(text) is None
+    return "'" * is_formula + text
+
+
 def csv_line(cells: Iterable[Any]) -> str:
-    """Format a line of CSV, and escape control characters and spreadsheet formulas."""
-    line, texts = io.StringIO(), [printable(str(cell)) for cell in cells]
-    for i, text in enumerate(texts):
-        if text.lstrip().startswith(("=", "+", "-", "@")) and number_or_word(text) is None:
-            texts[i] = f"'{text}"
+    """Format a line of CSV that is safe to open in a spreadsheet."""
+    line, texts = io.StringIO(), map(spreadsheet_text, cells)
     csv.writer(line, lineterminator="").writerow(texts)
     return line.getvalue()
 

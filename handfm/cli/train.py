@@ -17,15 +17,22 @@ from handfm.encoding import targets
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.numbering import is_marked
 from handfm.estimators.classes import ESTIMATORS
-from handfm.estimators.evaluating import check_hyperparameters, n_draws, remember, schema_of
+from handfm.estimators.evaluating import (
+    check_hyperparameters,
+    is_checkpoint,
+    n_draws,
+    remember,
+    schema_of,
+)
 from handfm.estimators.reading import Stream
 from handfm.estimators.recommender import FMRecommender
+from handfm.estimators.supervised import Estimator
 from handfm.io.cells import numeric_columns
 from handfm.io.chunking import ALL_ROWS
 from handfm.io.data_file import DataFile
 
-_RECOMMENDER_ONLY = ("user", "item", "time", "users", "items", "n_negatives")
-_SUPERVISED_ONLY = ("task", "target", "weight", "valid", "stream", "skip_unlabelled")
+_RECOMMENDER_ONLY = ("user", "item", "time", "users", "items", "n_negatives", "repeats")
+_SUPERVISED_ONLY = ("task", "target", "valid", "stream", "skip_unlabelled")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,9 +50,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for --model recommender, where DATA is a log").add_argument
     add("--user", metavar="COLUMN", help="The users' ids. Default: user.")
     add("--item", metavar="COLUMN", help="The items' ids. Default: item.")
-    add("--time", metavar="COLUMN", help="The interactions' times: dates, ISO text or numbers.")
+    add("--time", metavar="COLUMN", help="The interactions' times: dates or numbers.")
     for name in ("users", "items"):
         add(f"--{name}", metavar="FILE", help=f"A table with a header: {name}' ids and features.")
+    add("--repeats", **flags.ON_OR_OFF, help="Learn that users take items again. Default: off.")
     add("--n-negatives", **flags.COUNT, help="Negative samples in each step.")
     inputs.add_target(parser)
     inputs.add_data(parser)
@@ -59,10 +67,16 @@ def run(args: argparse.Namespace) -> None:
     outputs.check_outputs([args.output, args.history, args.checkpoint], read)
     outputs.check_outputs([args.history], [args.resume])
     outputs.prepare_plot(args.history, "--history", (".csv",))
-    (_train_recommender if args.model == "recommender" else _train_supervised)(args)
+    resumed = args.resume and inputs.read_model(args.resume, _kind_of(args.model))
+    is_recommender = args.model == "recommender" or isinstance(resumed, FMRecommender)
+    (_train_recommender if is_recommender else _train_supervised)(args, resumed)
 
 
-def _train_supervised(args: argparse.Namespace) -> None:
+def _kind_of(model: str | None) -> type:
+    return {None: object, "recommender": FMRecommender}.get(model, Estimator)
+
+
+def _train_supervised(args: argparse.Namespace, resumed: Any) -> None:
     flags.refuse(args, _RECOMMENDER_ONLY, "needs --model recommender")
     args.task = args.task or (args.loss and "regression")  # only regressors choose their loss
     if args.resume is None:
@@ -76,7 +90,7 @@ def _train_supervised(args: argparse.Namespace) -> None:
             outputs.progress(args, "The indices restart in each field, so they are kept apart.")
             file = replace(file, per_field=True)  # so that a stream's first pass numbers them all
     else:
-        model, file = _resume(args)
+        model, file = resumed, _data_to_resume(args, resumed)
     others, eval_set = {}, None
     if args.valid is not None:
         valid = inputs.data_file(args, args.valid, file.earlier, target=None, weight=None)
@@ -102,7 +116,11 @@ def _train_supervised(args: argparse.Namespace) -> None:
         model.linear_only = [int(j) if str(j).isdecimal() else j for j in model.linear_only]
     check_hyperparameters(model)
     how = file.target, inputs.how_it_was_read(args, file)
-    with _saving(args, model, how) as callbacks, file.naming_errors(others=others):
+    with (
+        _saving(args, model, how) as callbacks,
+        inputs.naming_arguments(others),
+        file.naming_errors(),
+    ):
         model.fit(X, y, weight, eval_set, callbacks)
 
 
@@ -112,9 +130,8 @@ def _new_model(args: argparse.Namespace, file: DataFile, task: str) -> Any:
     return estimator(**flags.given_hyperparameters(args, estimator))
 
 
-def _resume(args: argparse.Namespace) -> tuple[Any, DataFile]:
-    """Return the model of --resume and DATA. `fit` refuses any other change of the model."""
-    model = inputs.read_model(args.resume)
+def _data_to_resume(args: argparse.Namespace, model: Any) -> DataFile:
+    """Return DATA for the model of --resume. `fit` refuses any other change of the model."""
     family, task = next(key for key, kind in ESTIMATORS.items() if isinstance(model, kind))
     task = "multiclass" if schema_of(model).n_classes > 2 else task
     if args.model not in (None, family) or args.task not in (None, task):
@@ -124,20 +141,23 @@ def _resume(args: argparse.Namespace) -> tuple[Any, DataFile]:
         )
     file = inputs.with_target(inputs.data_for_model(args, model), schema_of(model).target_name)
     flags.require_same_encoder(flags.given_encoder(args, file), model.encoder_, args.resume)
-    return model, file
+    return file
 
 
-def _train_recommender(args: argparse.Namespace) -> None:
+def _train_recommender(args: argparse.Namespace, resumed: Any) -> None:
     flags.refuse(args, _SUPERVISED_ONLY, "is not for a recommender, which learns from a whole log")
-    model = inputs.read_model(args.resume, FMRecommender) if args.resume else FMRecommender()
+    model = resumed or FMRecommender()
     file = inputs.data_for_model(args, model)
     check_hyperparameters(model)
     ids = {"users": model.user, "items": model.item}
     paths = flags.given_values(args, ids)
-    others = {name: inputs.id_table(paths[name], ids[name], args) for name in paths}
+    others = {name: inputs.id_table(paths[name], [ids[name]], args) for name in paths}
     model.encoder = flags.given_encoder(args, *others.values() or [file]) or model.encoder
     tables = {name: other.read().X for name, other in others.items()}
-    with _saving(args, model) as callbacks, file.naming_errors(others=others):
+    with _saving(args, model) as callbacks, inputs.naming_arguments(others), file.naming_errors():
+        if resumed and not is_checkpoint(model):
+            model.partial_fit(file.read().X, **tables)
+            return
         model.fit(file.read().X, **tables, callbacks=callbacks)
         if model.time is not None:
             weights = ", ".join(f"{name} {x:g}" for name, x in model.time_weights_.items())

@@ -1,32 +1,25 @@
-"""A log of interactions between users and items, and the FM rows that represent it.
-
-A row joins a query, which describes the user and the time, to an item.
-Its features lie in blocks:
-
-    item id | history | recent | period | item features | user features
-
-The first three each have a feature for every item that the log has.
-"""
+"""A log of interactions between users and items, and the score offsets of user-item pairs."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from handfm.data.rows import Array, spans
 
-DECAY = 0.9  # what a recent item's value is multiplied by, for each item that came after it
-FORGOTTEN = 256  # items ago. By then a value is far below rounding
+LIGHTEST, HEAVIEST = 1e-30, 1e30  # the range of a positive weight, well inside that of float32
+HALF_LIVES = 0.003, 0.01, 0.03, 0.1  # of popularity, as shares of the log
+LATEST = 0.05  # the share of the log that chooses among them
 
 
 class Log(NamedTuple):
-    """User u's rows are `indptr[u]:indptr[u + 1]`, oldest first. No pair occurs twice."""
+    """User u's rows are `indptr[u]:indptr[u + 1]`, oldest first."""
 
     indptr: Array  # (users + 1,)
     item: Array  # (rows,)
     time: Array  # (rows,) only their order counts. A user's rows with one time are a basket
+    weight: Array  # (rows,) 0 means that the user has seen the item and does not want it
 
     @property
     def lengths(self) -> Array:
@@ -39,15 +32,17 @@ class Log(NamedTuple):
         return np.repeat(np.arange(len(self.indptr) - 1, dtype=np.int32), self.lengths)
 
     def of(self, users: Array) -> Log:
-        """The log of these users alone, in this order."""
-        starts = self.indptr[users]
-        lengths = self.indptr[users + 1] - starts
-        rows = spans(starts, lengths)
-        return Log(np.append(0, np.cumsum(lengths)), self.item[rows], self.time[rows])
+        """The log of these users alone, in this order. A number past the last user has no rows."""
+        starts = self.indptr.take(users, mode="clip")
+        lengths = self.indptr.take(users + 1, mode="clip") - starts
+        return self.take(spans(starts, lengths), np.append(0, np.cumsum(lengths)))
 
     def where(self, keep: Array) -> Log:
         """The same users, with only these rows."""
-        return Log(np.append(0, np.cumsum(keep))[self.indptr], self.item[keep], self.time[keep])
+        return self.take(keep, np.append(0, np.cumsum(keep))[self.indptr])
+
+    def take(self, rows: Array, indptr: Array) -> Log:
+        return Log(indptr, self.item[rows], self.time[rows], self.weight[rows])
 
     def has(self, items: Array) -> Array:
         """Whether each user interacted with each of their `items`, (users, n). -1 is no item."""
@@ -55,137 +50,130 @@ class Log(NamedTuple):
 
     def has_pairs(self, user: Array, item: Array) -> Array:
         """Whether user[i] interacted with item[i], for each i."""
-        known, asked = np.sort(_pair(self.user, self.item)), _pair(user, item)
+        known, asked = np.sort(pair_key(self.user, self.item)), pair_key(user, item)
         return np.append(known, -2)[np.searchsorted(known, asked)] == asked
 
     def baskets(self) -> tuple[Array, Array]:
-        """For each row, where its basket starts and where it ends."""
+        """Return each row's basket, and the first row of each basket and of one more."""
         is_edge = np.ones(len(self.time) + 1, bool)
         is_edge[1:-1] = self.time[1:] != self.time[:-1]
         is_edge[self.indptr] = True
-        edges = np.flatnonzero(is_edge)
-        return np.repeat(edges[:-1], np.diff(edges)), np.repeat(edges[1:], np.diff(edges))
+        return np.cumsum(is_edge[:-1]) - 1, np.flatnonzero(is_edge)
+
+    def first_of_pair(self) -> Array:
+        """(rows,) the first row that has each row's user and item."""
+        key = pair_key(self.user, self.item)
+        _, first, pair = np.unique(key, return_index=True, return_inverse=True)
+        return first[pair]
+
+    def damped(self, typical: float) -> Log:
+        """Measure weights against a typical one, and let the larger ones grow logarithmically."""
+        ratio = self.weight / np.float64(typical)
+        weight = np.minimum(ratio, 1).clip(1e-3) + np.log(np.maximum(ratio, 1))  # RANK.12
+        return self._replace(weight=(weight * (ratio > 0)).astype(np.float32))
+
+    def popularity(self, n_items: int) -> Array:
+        """(items,) the weight of each item's users, where older interactions count for less.
+
+        The half-life is the one with which the rest of the log best predicts its latest rows.
+        """
+        # A user who takes an item again and again counts once, at the latest time.
+        latest = self.take(np.arange(len(self.item))[::-1], self.indptr[-1] - self.indptr[::-1])
+        latest = latest.where(latest.first_of_pair() == np.arange(len(self.item)))
+        _, time, counts = np.unique(latest.time, return_inverse=True, return_counts=True)
+        age = 1 - np.cumsum(counts)[time] / len(time)  # the share of the rows that came later
+        weight = latest.weight * user_weights(latest)[latest.user]
+
+        def counted(rows: Array, half_life: float) -> Array:
+            since = age[rows] - age[rows].min(initial=1)
+            return np.bincount(
+                latest.item[rows], weight[rows] / (1 + since / half_life) ** 2, n_items
+            )
+
+        def log_likelihood(half_life: float) -> float:
+            expected = counted(age >= LATEST, half_life)
+            expected = expected + expected.mean() / 10 + LIGHTEST  # for the items that are new
+            return (
+                weight[age < LATEST] @ np.log(expected / expected.sum())[latest.item[age < LATEST]]
+            )
+
+        return counted(age >= 0, max(HALF_LIVES[::-1], key=log_likelihood))
 
 
-def _pair(user: Array, other: Array) -> Array:
+def user_weights(log: Log) -> Array:
+    """(users,) The metrics average over users, so the most active ones must not dominate."""
+    total = np.bincount(log.user, log.weight, len(log.lengths))
+    return log.lengths / np.sqrt(log.lengths + 16) / np.maximum(total, LIGHTEST)
+
+
+def pair_key(user: Array, other: Array) -> Array:
     """One number that sorts by user, and then by the other."""
-    return user.astype(np.int64) << 32 | other
+    return (user.astype(np.int64) << 33) + other
 
 
-def make_log(user: Array, item: Array, time: Array, n_users: int) -> Log:
-    """A `Log` from rows in any order. A pair that occurs again counts once, at its first time."""
-    order = np.argsort(_pair(user, item))
-    user, item, time = user[order], item[order], time[order]
-    is_first = np.ones(len(user), bool)
-    is_first[1:] = (user[1:] != user[:-1]) | (item[1:] != item[:-1])
-    user, item = user[is_first], item[is_first]
-    time = np.minimum.reduceat(time, np.flatnonzero(is_first))
-    order = np.argsort(_pair(user, time), kind="stable")
-    indptr = np.searchsorted(user, np.arange(n_users + 1))
-    return Log(indptr, item[order].astype(np.int32), time[order].astype(np.int32))
+def make_log(
+    user: Array,
+    item: Array,
+    time: Array | None,
+    weight: Array | None,
+    n_users: int,
+    repeats: bool = False,
+    combine: np.ufunc = np.maximum,
+) -> Log:
+    """Make a `Log` from rows in any order. A weight of 0 cancels the pair's rows up to its time.
 
-
-class Blocks(NamedTuple):
-    """The first feature of each block after the item ids, and the number of features in all."""
-
-    history: int
-    recent: int
-    period: int  # the same as `recent` and `item_features`, if the log has no times
-    item_features: int
-    user_features: int
-    end: int
-
-    @property
-    def has_time(self) -> bool:
-        return self.period > self.recent
-
-
-class Step(NamedTuple):
-    """All that one step of training reads: B interactions, and M sampled negatives."""
-
-    log: Log
-    users: Array  # (U,) the users whose interactions these are
-    is_timed: bool  # whether any row of the epoch has recent items or a period
-    period: Array  # (B,) each row's feature in the period block
-    use: Array  # (B, 3) what each row's history, recent items and period are multiplied by
-    candidates: Array  # (B + M,) each row's own item, and then the negatives that all share
-    without_id: Array  # (B + M,) True where a candidate is known by its features alone
-    log_expected: Array  # (M,) the log of how often each negative is expected in M draws
-    mask: Array  # (B, k) dropout on the query
-    weight: Array  # (B,) the weight of each row's loss
-
-
-def query_rows(log: Log, blocks: Blocks, period: Array, use: Array, leave_out: bool = False) -> Any:
-    """Return the input of the query tower, without the users' features, as a SciPy matrix.
-
-    To recommend, each user has one query, made of all their items. To train (`leave_out`), each
-    row of the log has one: its history is the user's other items, and only those of earlier
-    baskets are recent. `period` and `use` are as in `Step`.
+    The rows of one pair become one row at their first time, whose weight `combine` gives.
+    With `repeats`, only those that also have the same time do.
     """
-    from scipy.sparse import csr_array
-
-    basket_start, basket_end = log.baskets()
-    user = log.user if leave_out else np.arange(len(log.lengths))  # (queries,)
-    now = basket_start if leave_out else log.indptr[1:]  # (queries,) the first row not yet past
-    query = np.repeat(np.arange(len(user)), log.lengths[user])  # (entries,)
-    row = spans(log.indptr[user], log.lengths[user])  # (entries,)
-
-    def unit_length(x: Array) -> Array:
-        return x / np.sqrt(np.maximum(np.bincount(query, x * x), 1))[query]
-
-    history = unit_length(np.where(leave_out & (row == query), 0.0, 1.0))  # RANK.3
-    ago = now[query] - basket_end[row]
-    faded = np.append(DECAY ** np.arange(FORGOTTEN), 0)  # [-1] is for what is yet to come
-    recent = unit_length(faded[np.clip(ago, -1, FORGOTTEN)])  # RANK.4
-    x = np.r_[history * use[query, 0], recent * use[query, 1], use[:, 2]].astype(use.dtype)
-    j = np.r_[blocks.history + log.item[row], blocks.recent + log.item[row], period]
-    query = np.r_[query, query, np.arange(len(user))]
-    return csr_array((x[x != 0], (query[x != 0], j[x != 0])), (len(user), blocks.end))
-
-
-FEWEST_USERS, ENOUGH_USERS, MOST_USERS = 20, 500, 5000  # in a validation set
+    is_timed = time is not None
+    time = np.zeros(len(user), np.int32) if time is None else time
+    weight = np.ones(len(user), np.float32) if weight is None else weight
+    order = np.argsort(pair_key(user, 2 * time.astype(np.int64) + (weight == 0)), kind="stable")
+    order = order[np.argsort(pair_key(user, item)[order], kind="stable")]
+    if not weight.all():
+        is_last = np.diff(pair_key(user, item)[order], append=-1) != 0
+        stops = np.flatnonzero(is_last | (weight[order] == 0))
+        next_stop = np.repeat(order[stops], np.diff(stops, prepend=-1))
+        order = order[is_last | (weight[next_stop] > 0)]
+    is_first = np.diff(pair_key(user, item)[order], prepend=-1) != 0
+    if repeats:
+        is_first[1:] |= (np.diff(time[order]) != 0) | (not is_timed)
+    weight = combine.reduceat(weight[order], np.flatnonzero(is_first), dtype=np.float64)
+    user, item, time = (column[order[is_first]].astype(np.int32) for column in (user, item, time))
+    log = Log(user, item, time, np.minimum(weight, HEAVIEST).astype(np.float32))
+    order = np.argsort(pair_key(user, time), kind="stable")
+    return log.take(order, np.searchsorted(user, np.arange(n_users + 1)))
 
 
-@dataclass(frozen=True)
-class Interactions:
-    """A log, with the features of its users and items."""
+class Offsets(NamedTuple):
+    """Query u adds `value[i]` to its score for `item[i]`, for each i in `start[u]:end[u]`.
 
-    log: Log
-    blocks: Blocks
-    items: Any  # a SciPy matrix: each item's input to the item tower, which is its id and features
-    users: Any  # a SciPy matrix: each user's features
-    digest: str  # a hash of all the data, from before any split
-
-    def split(
-        self, fraction: float, hold_out: str, seed: int
-    ) -> tuple[Interactions, Interactions] | None:
-        """Return a training set and a validation set, or None if there are too few users."""
-        is_valid = _validation_rows(self.log, fraction, np.random.default_rng([seed, 0]))
-        if not is_valid.any():
-            return None
-        training_set, validation_set = (self.log.where(rows) for rows in (~is_valid, is_valid))
-        return replace(self, log=training_set), replace(self, log=validation_set)
-
-
-def _validation_rows(log: Log, fraction: float, rng: np.random.Generator) -> Array:
-    """(rows,) Choose the end of the log, if enough users have rows on both sides of that cut.
-
-    Failing that, choose each user's last baskets, or else random rows, or else none.
+    An offset of minus infinity excludes the item.
     """
-    user, (basket_start, basket_end) = log.user, log.baskets()
 
-    def on_both_sides(is_valid: Array) -> Array:
-        n_valid = np.diff(np.append(0, np.cumsum(is_valid))[log.indptr])  # (users,)
-        return np.flatnonzero((n_valid > 0) & (n_valid < log.lengths))
+    start: Array  # (queries,)
+    end: Array
+    item: Array
+    value: Array
 
-    cut = log.indptr[1:] - fraction * log.lengths  # (users,)
-    last_baskets = (basket_end > cut[user]) & (basket_start > log.indptr[user])
-    n_with_baskets = len(on_both_sides(last_baskets))
-    the_end = log.time > np.quantile(log.time, 1 - fraction, method="lower")
-    if len(on_both_sides(the_end)) >= np.clip(n_with_baskets // 4, FEWEST_USERS, ENOUGH_USERS):
-        return the_end
-    is_valid = last_baskets if n_with_baskets >= FEWEST_USERS else rng.random(len(user)) < fraction
-    users = rng.permutation(on_both_sides(is_valid))
-    n_valid = np.cumsum(log.where(is_valid).lengths[users])
-    users = users[n_valid <= 2 * fraction * len(user)][:MOST_USERS]  # baskets may be large
-    return is_valid & np.isin(user, users) & (len(users) >= FEWEST_USERS)
+    @classmethod
+    def excluding(cls, log: Log) -> Offsets:
+        """Exclude each user's items in the log."""
+        return cls(log.indptr[:-1], log.indptr[1:], log.item, np.full(len(log.item), -np.inf, "f"))
+
+    def of(self, queries: Array | slice) -> Offsets:
+        return Offsets(self.start[queries], self.end[queries], self.item, self.value)
+
+    def listed(self) -> tuple[Array, Array, Array]:
+        """Return the query, the item and the value of every offset."""
+        lengths = self.end - self.start
+        rows = spans(self.start, lengths)
+        return np.repeat(np.arange(len(lengths)), lengths), self.item[rows], self.value[rows]
+
+    def at(self, query: Array, item: Array) -> Array:
+        """Return the offset of query[i] for item[i], or 0 if it has none."""
+        own_query, own_item, value = self.listed()
+        known, asked = pair_key(own_query, own_item), pair_key(query, item)
+        order = np.argsort(known)
+        found = np.append(order, -1)[np.searchsorted(known[order], asked)]
+        return np.where(np.append(known, -2)[found] == asked, np.append(value, 0)[found], 0)

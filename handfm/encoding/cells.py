@@ -26,7 +26,7 @@ class Cells:
     def __init__(self, name: str, column: Any) -> None:
         self.name = name
         self.column = column
-        self.array = _numeric_array(column)  # None unless the type itself says "numbers"
+        self.array = numeric_array(column)  # None unless the type itself says "numbers"
         self._categories: dict[bool, list[str | None]] = {}
         self._numbers: dict[str, Array] = {}
         self._vectors: Array | None = None
@@ -171,7 +171,7 @@ def as_list(column: Any) -> list[Any]:
         # tolist would widen a float32, and turn nanosecond times into integers.
         changed = column.dtype.kind in "mM" or column.dtype in (np.float16, np.float32)
         return list(column) if changed else column.tolist()
-    if (array := _numeric_array(column)) is not None:
+    if (array := numeric_array(column)) is not None:
         return as_list(array)
     if is_a(column, "pandas", "Series"):
         distinct, codes = _factorize(column, None)
@@ -186,7 +186,7 @@ def _listed(column: Any) -> list[Any]:
     return list(column)
 
 
-def _numeric_array(column: Any) -> Array | None:
+def numeric_array(column: Any) -> Array | None:
     """The column as NumPy numbers, where that loses nothing."""
     if is_a(column, "polars", "Series"):
         whole = column.dtype.is_integer() and "128" not in str(column.dtype)

@@ -1,19 +1,19 @@
-"""The users or the items of a recommender: their ids and features. Also a log's times."""
+"""The users or the items of a recommender: their ids and features."""
 
 from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from handfm.data.rows import Array
 from handfm.encoding import frames, values
-from handfm.encoding.cells import Cells, as_list
+from handfm.encoding.cells import Cells, as_list, numeric_array
 from handfm.encoding.encoder import Encoder
 
 Id = int | str
@@ -40,25 +40,33 @@ def key_of(id: Id) -> str:
     return (is_number and values.category(text, "literal", as_written=True)) or text
 
 
-def ids_in(given: Any, name: str) -> list[Id]:
-    """The ids of an argument, which may be one id or any collection of them."""
+def ids_in(given: Any, name: str) -> Any:
+    """Return the ids of an argument, which may be one id or any collection, as a list or array."""
     if frames.is_table(given):
         raise TypeError(f"{name} must be a list of ids, and is a table. Pass its column of ids.")
-    is_one = isinstance(given, str | bytes) or not isinstance(given, Iterable)
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        return [given]
+    array = numeric_array(given)
+    if array is not None and array.dtype.kind in "iu" and np.can_cast(array.dtype, np.int64):
+        return array.astype(np.int64, copy=False).ravel()
+    return as_list(given if array is None else array.ravel())
+
+
+def as_array(given: Any, name: str = "the ids") -> Array:
+    """Return ids as the results show them: as integers if they all are, or else as objects."""
+    if isinstance(given, np.ndarray) and given.dtype.kind == "i":
+        return given.astype(np.int64)
     try:
-        return [as_id(value) for value in ([given] if is_one else as_list(given))]
+        ids = [id if type(id) is int else as_id(id) for id in given]
     except ValueError as error:
         raise ValueError(f"In {name}: {error}") from None
-
-
-def as_array(ids: Sequence[Id]) -> Array:
     are_numbers = all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
     return np.array(ids, np.int64 if are_numbers else object)
 
 
-def quoted(ids: Sequence[Any] | Array) -> str:
-    more = f" and {len(ids) - 3:,} more" if len(ids) > 3 else ""
-    return ", ".join(map(values.shown, ids[:3])) + more
+def quoted(ids: Sequence[Any] | Array, n_in_all: int = 0) -> str:
+    more = max(len(ids), n_in_all) - 3
+    return ", ".join(map(values.shown, ids[:3])) + f" and {more:,} more" * (more > 0)
 
 
 def column(table: Any, name: str) -> Cells:
@@ -79,47 +87,9 @@ def read_ids(cells: Cells, among: str = "words") -> tuple[list[Id], Array]:
     return ids, (np.cumsum(is_used, dtype=np.int32) - 1)[cells.codes]
 
 
-def read_times(table: Any, name: str) -> Array:
-    """Return each row's rank among the distinct times. Only their order matters."""
-    cells, given = column(table, name), frames.select(table, [name], ())[name]
-    times = cells.array
-    if str(getattr(given, "dtype", "")).lower().startswith("date"):  # too many to read one by one
-        times = np.asarray(given, "datetime64[us]")
-    if times is None:
-        found = cells.read(_time)
-        dates = {time for time in found if isinstance(time, datetime)}
-        numbers = {time for time in found if isinstance(time, int | float)}
-        if dates and numbers:
-            fewer = dates if len(dates) < len(numbers) else numbers
-            row = cells.first_row([code for code, time in enumerate(found) if time in fewer])
-            problem = "dates and numbers can't be put in one order. Write all times one way."
-            raise frames.CellError(cells.name, row, problem)
-        place: dict[Any, int] = {time: n for n, time in enumerate(sorted(dates or numbers))}
-        times = np.array([place.get(time, np.nan) for time in found])[cells.codes]
-    if not (is_known := np.isfinite(times)).all():
-        problem = "the time is missing or infinite. Fill it in, or drop the row."
-        raise frames.CellError(cells.name, int(is_known.argmin()), problem)
-    return np.unique(times, return_inverse=True)[1].astype(np.int32)
-
-
-def _time(value: Any) -> datetime | float | None:
-    if (text := values.category(value)) is None:
-        return None
-    if (moment := values.moment(text)) is not None:
-        return moment
-    if text.lstrip("-").isdecimal():
-        return int(text)  # nanoseconds have more digits than a float
-    if values.number_or_word(text) is None:
-        raise ValueError(
-            f"{values.shown(value)} is not a time. Give dates, numbers, or ISO text such as "
-            "2024-03-01 or 2024-03-01T09:30."
-        )
-    return values.number(text)
-
-
 @dataclass(frozen=True)
 class Entities:
-    """All users, or all items. Those that the log has come first."""
+    """All users, or all items. Those of the first log come first, and each id keeps its place."""
 
     column: str  # of their ids
     ids: Array
@@ -127,35 +97,80 @@ class Entities:
     encoder: Encoder | None = None
 
     @classmethod
-    def of_log(cls, cells: Cells, name: str) -> tuple[Entities, Array]:
-        """Return a log's ids, in an order that no shuffle changes, and each row's place."""
+    def numbered(cls, column: str, n: int) -> Entities:
+        """Return the ids from 0 to n - 1, without features."""
         from scipy.sparse import csr_array
 
-        found, codes = read_ids(cells)
-        keys = list(map(key_of, found))
-        by_key = dict(zip(keys, found, strict=True))
-        ids = as_array([by_key[key] for key in sorted(sorted(by_key), key=len)])
-        side = cls(name, ids, csr_array((len(ids), 0), dtype=np.float32))
-        return side, side.find([by_key[key] for key in keys])[codes]
+        return cls(column, np.arange(n), csr_array((n, 0), dtype=np.float32))
+
+    def with_ids(self, found: Any, keeps_order: bool = False) -> tuple[Entities, Array]:
+        """Add the new ones, by default in an order that no shuffle changes. Also return places."""
+        from scipy.sparse import csr_array
+
+        if (places := self.find(found)).min(initial=0) >= 0:
+            return self, places
+        new = np.flatnonzero(places < 0).tolist()
+        keys = [key_of(found[i]) for i in new]
+        by_key = {key: found[i] for key, i in zip(keys, new, strict=True)}
+        ordered = by_key if keeps_order else sorted(sorted(by_key), key=len)
+        place = {key: n for n, key in enumerate(ordered, len(self.ids))}
+        places[new] = [place[key] for key in keys]
+        ids, old = as_array([*self.ids.tolist(), *map(by_key.get, place)]), self.features
+        indptr = np.pad(old.indptr, (0, len(place)), "edge")
+        features = csr_array((old.data, old.indices, indptr), (len(ids), old.shape[1]))
+        return replace(self, ids=ids, features=features), places
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        return {str(id): place for place, id in enumerate(self.ids.tolist())}
+    def _places(self) -> dict[Id, int]:
+        return {id: place for place, id in enumerate(self.ids.tolist())}
 
     @cached_property
-    def _other_spellings(self) -> dict[str, int]:
+    def _sorted(self) -> tuple[Array, Array]:
+        order = np.argsort(self.ids).astype(np.int32)
+        return self.ids[order], order
+
+    @cached_property
+    def _other_spellings(self) -> tuple[dict[str, int], dict[str, int]]:
         places = {key_of(id): place for place, id in enumerate(self.ids.tolist())}
-        return places | {plain: places[t] for t, plain in values.lone_spellings(places).items()}
+        return places, {plain: places[t] for t, plain in values.lone_spellings(places).items()}
 
-    def find(self, ids: Sequence[Id]) -> Array:
+    @cached_property
+    def folded_ids(self) -> set[str]:
+        return {str(id).strip().casefold() for id in self.ids.tolist()}
+
+    @cached_property
+    def kinds_of_id(self) -> set[bool]:
+        """True if some ids are whole numbers, and False if some are not."""
+        return {text.lstrip("-").isdecimal() for text in self.folded_ids}
+
+    def find(self, ids: Any, name: str = "the ids") -> Array:
         """Return each id's place, or -1. An id that is written in one way matches its others."""
-        places = np.array([self._places.get(str(id), -1) for id in ids], np.int32)
-        if len(unknown := np.flatnonzero(places < 0)):
-            written, others = [key_of(id) for id in ids], self._other_spellings
-            lone = values.lone_spellings(set(written))
-            for i in unknown:
-                places[i] = others.get(written[i], others.get(lone.get(written[i], ""), -1))
+        if not len(self.ids):
+            return np.full(len(ids), -1, np.int32)
+        if len(ids) > 100 and getattr(ids, "dtype", None) == self.ids.dtype == np.int64:
+            (known, place), order = self._sorted, np.argsort(ids)  # a search in order is quicker
+            found = np.searchsorted(known, asked := ids[order]).clip(max=len(known) - 1)
+            places = np.empty(len(ids), np.int32)
+            places[order] = np.where(known[found] == asked, place[found], -1)
+            return places
+        try:
+            places = np.fromiter(map(self._places.get, ids, repeat(-1)), np.int32, len(ids))
+        except TypeError:  # `as_id` explains what is wrong with a value that can't be hashed
+            places = np.full(len(ids), -1, np.int32)
+        if places.min(initial=0) < 0:
+            self._find_other_spellings(ids, places, name)
         return places
+
+    def _find_other_spellings(self, ids: Any, places: Array, name: str) -> None:
+        (by_key, by_plain), unknown = self._other_spellings, np.flatnonzero(places < 0)
+        keys = list(map(key_of, as_array([ids[i] for i in unknown], name).tolist()))
+        places[unknown] = [by_key.get(key, -1) for key in keys]
+        # If the known spelling is given too, then the other one is another id.
+        lone, taken = values.lone_spellings(set(keys)), set(places.tolist())
+        for i, key in zip(unknown, keys, strict=True):
+            plain = lone.get(key, key)
+            if places[i] < 0 and (place := by_key.get(plain, by_plain.get(plain))) not in taken:
+                places[i] = -1 if place is None else place
 
     def read(self, table: Any) -> tuple[list[Id], Any]:
         """The id and the features in each row of a table."""
@@ -174,17 +189,12 @@ class Entities:
             if first_rows.setdefault(key_of(id), row) != row:
                 problem = f"{values.shown(id)} has a row already. Give each id one row."
                 raise frames.CellError(self.column, row, problem)
-        places, n_old = self.find(ids), len(self.ids)
-        for row in np.flatnonzero(np.bincount(places + 1)[places + 1] > 1).tolist():
-            if places[row] >= 0 and key_of(ids[row]) != key_of(self.ids[places[row]]):
-                places[row] = -1  # the table has the known spelling too, so this is another id
-        new = np.flatnonzero(places < 0)
-        source = np.r_[np.arange(n_old), n_old + new]
-        source[places[places >= 0]] = n_old + np.flatnonzero(places >= 0)
-        old = self.features
-        old = csr_array((old.data, old.indices, old.indptr), (n_old, features.shape[1]))
-        all_ids = as_array([*self.ids.tolist(), *(ids[row] for row in new)])
-        return replace(self, ids=all_ids, features=csr_array(vstack([old, features]))[source])
+        side, places = self.with_ids(ids, keeps_order=True)
+        source = np.arange(len(side.ids))
+        source[places] = len(source) + np.arange(len(places))
+        old = side.features
+        old = csr_array((old.data, old.indices, old.indptr), (len(source), features.shape[1]))
+        return replace(side, features=csr_array(vstack([old, features]))[source])
 
     def name_of(self, feature: int) -> str:
         assert self.encoder is not None

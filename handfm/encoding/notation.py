@@ -53,7 +53,7 @@ class Notation(NamedTuple):
         if not text.isascii():
             text = values.with_plain_spaces(text)
         if self.date_order and not values.moment(text):
-            return _date(text, self.date_order) or text
+            return standard_date(text, self.date_order) or text
         return values.without_float32_noise(text) if "." in text and self.version > 2 else text
 
     def number(self, value: Any) -> float:
@@ -86,14 +86,28 @@ def unit_of(sample: list[Any]) -> str:
 def date_order_of(sample: list[Any], name: str) -> str:
     """Return the order in which nearly all cells are dates, or "" if there is none."""
     texts = [values.with_plain_spaces(str(value)).strip() for value in sample]
-    read = {order: [d for text in texts if (d := _date(text, order))] for order in DATE_ORDERS}
-    most = max(*map(len, read.values()), NEARLY_ALL * len(texts), 1)
-    best = [order for order in DATE_ORDERS if len(read[order]) == most]
-    if best[:2] != ["dmy", "mdy"]:  # 25.01.23 may start with its year, but years vary least
-        return min(best, key=lambda order: len({date[:4] for date in read[order]}), default="")
+    if len(orders := date_orders(texts, NEARLY_ALL)) < 2:
+        return "".join(orders)
     if ":" not in (example := max(texts, key=len)):
         return ""  # a plain date is one category, whichever way round it is read
-    raise ValueError(
+    raise ambiguous_date(name, example)
+
+
+def date_orders(texts: list[str], least_share: float) -> list[str]:
+    """Return the order that makes dates of the most texts, or two if days and months could swap."""
+    read = {
+        order: [d for text in texts if (d := standard_date(text, order))] for order in DATE_ORDERS
+    }
+    most = max(*map(len, read.values()), least_share * len(texts), 1)
+    best = [order for order in DATE_ORDERS if len(read[order]) == most]
+    if best[:2] == ["dmy", "mdy"]:
+        return best[:2]
+    # 25.01.23 may start with its year, but years vary least.
+    return sorted(best, key=lambda order: len({date[:4] for date in read[order]}))[:1]
+
+
+def ambiguous_date(name: str, example: str) -> ValueError:
+    return ValueError(
         f"Column {name!r}: {values.shown(example)} may start with the day or with the month, and "
         "no other cell shows which. Give the column a date type, or write it as 2024-01-31 17:45."
     )
@@ -118,7 +132,7 @@ def _quantity(value: Any, clock: str) -> tuple[float, str]:
     return 0.0, ""
 
 
-def _date(text: str, order: str) -> str | None:
+def standard_date(text: str, order: str) -> str | None:
     """Return a date or a time, such as "Wed 25 Jan 23, 3:40 PM", in its standard spelling."""
     text = _COMPACT_TIME.sub(r"\1-\2-\3 \4:\5:\6", text.lower())
     time, text = _TIME.search(text), _TIME.sub(" ", text, count=1)

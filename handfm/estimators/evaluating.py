@@ -30,6 +30,10 @@ def remember(model: Estimator, target: str | None, source: dict[str, Any]) -> No
     model._fitted.schema = replace(schema, target_name=target, source=schema.source | source)
 
 
+def is_checkpoint(model: Any) -> bool:
+    return model._fitted.unfinished_fit is not None
+
+
 def n_draws(model: Any) -> int:
     return len(getattr(model._fitted.weights, "draws", ()))
 

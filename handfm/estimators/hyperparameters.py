@@ -154,7 +154,8 @@ CHECKS: dict[str, Check] = {
 RECOMMENDER_CHECKS = CHECKS | {
     "user": _COLUMN,
     "item": _COLUMN,
-    "time": either_of(_COLUMN, _NONE),
+    **dict.fromkeys(("time", "weight"), either_of(_COLUMN, _NONE)),
+    "repeats": _FLAG,
     "n_negatives": whole(1, MAX_NEGATIVES),
     "learning_rate": _ABOVE_ZERO,
     "l2_factors": _FROM_ZERO,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import compress, islice
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.messages import ArgumentError, option, warn
+from handfm.data.messages import option, warn
 from handfm.data.rows import Array
 from handfm.encoding.cells import Cells
 from handfm.encoding.frames import CellError, match, take
@@ -188,13 +188,8 @@ class DataFile(TextOptions):
         return f"{path}, {'row' if is_parquet(path) else 'line'} {line}"
 
     @contextmanager
-    def naming_errors(
-        self, first_row: int = 0, others: Mapping[str, DataFile] = {}
-    ) -> Iterator[None]:
-        """Name the file and the line in any error about the rows that start at `first_row`.
-
-        `others` are the files of further arguments, such as `eval_set`.
-        """
+    def naming_errors(self, first_row: int = 0) -> Iterator[None]:
+        """Name the file and the line in any error about the rows that start at `first_row`."""
         try:
             yield
         except CellError as error:
@@ -202,9 +197,6 @@ class DataFile(TextOptions):
             place = self.place(first_row + error.row)
             raise FileError(f"{place}{column}: {error.problem}") from None
         except ValueError as error:
-            if isinstance(error, ArgumentError) and error.args[0] in others:
-                with others[error.args[0]].naming_errors():
-                    raise error.args[1] from None
             if type(error) is not ValueError:
                 raise
             where = f"{self.place(first_row)} and below" if first_row else self.path

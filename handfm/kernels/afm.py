@@ -14,7 +14,7 @@ from handfm.data.rows import Array
 from handfm.kernels import linear
 from handfm.kernels.batch import Csr, Row, Samples, look_ahead, row_at
 from handfm.kernels.jit import compiled, inlined
-from handfm.kernels.losses import weighted_loss
+from handfm.kernels.losses import exp, weighted_loss
 from handfm.kernels.optimizers import Optimizer, advance, descend, prefetch_block
 from handfm.kernels.primitives import Vectors, prefetch, total, where_positive, width, zero
 
@@ -69,21 +69,6 @@ def matmul(out: Any, A: Any, B: Any, n_rows: int, depth: int, transposed: bool =
             sum4 += (A[c, i4] if transposed else A[i4, c]) * row
             sum5 += (A[c, i5] if transposed else A[i5, c]) * row
         out[i0], out[i1], out[i2], out[i3], out[i4], out[i5] = sum0, sum1, sum2, sum3, sum4, sum5
-
-
-@inlined
-def exp(x: float) -> float:
-    """exp(x) for x ≤ 0. The float32 version calls no function, so loops over it are vectorised."""
-    if not isinstance(x, np.float32):
-        return math.exp(x)
-    single = np.float32
-    x = max(x, single(-87))  # a smaller x would give a subnormal result
-    n = np.rint(x * single(1 / math.log(2)))
-    r = x - n * single(math.log(2))  # exp(x) = 2ⁿ exp(r), where |r| < 0.35
-    series = single(1)
-    for term in range(6, 0, -1):  # the Taylor series, by Horner's method
-        series = single(1) + series * (r * single(1 / term))
-    return series * np.int32((np.int32(n) + 127) << 23).view(single)  # those are the bits of 2ⁿ
 
 
 @inlined

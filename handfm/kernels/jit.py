@@ -76,3 +76,9 @@ class EntryPoints(dict[Any, Callable[..., Any]]):
 def inlined(function: Callable[..., Any]) -> Any:
     """A part of a compiled function. It is pasted into its callers, so a call costs nothing."""
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def reordered(function: Callable[..., Any]) -> Any:
+    """An inlined function that may add in any order, which lets a sum over a loop be vectorised."""
+    options = _OPTIONS | {"fastmath": {"reassoc", "contract"}}
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **options)(function)

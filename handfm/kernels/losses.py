@@ -2,12 +2,29 @@
 
 import math
 
+import numpy as np
+
 from handfm.data.rows import Array
 from handfm.kernels.batch import Samples
 from handfm.kernels.jit import compiled, inlined
 
 LOGISTIC, SQUARED, POISSON, SOFTMAX = range(4)
 CODES = {"logistic": LOGISTIC, "squared": SQUARED, "poisson": POISSON, "softmax": SOFTMAX}
+
+
+@inlined
+def exp(x: float) -> float:
+    """exp(x) for x < 88. The float32 version calls no function, so loops over it are vectorised."""
+    if not isinstance(x, np.float32):
+        return math.exp(x)
+    single = np.float32
+    x = max(x, single(-87))  # a smaller x would give a subnormal result
+    n = np.rint(x * single(1 / math.log(2)))
+    r = x - n * single(math.log(2))  # exp(x) = 2ⁿ exp(r), where |r| < 0.35
+    series = single(1)
+    for term in range(6, 0, -1):  # the Taylor series, by Horner's method
+        series = single(1) + series * (r * single(1 / term))
+    return series * np.int32((np.int32(n) + 127) << 23).view(single)  # those are the bits of 2ⁿ
 
 
 @inlined

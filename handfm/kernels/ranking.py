@@ -1,55 +1,32 @@
-"""One training step of the sampled softmax. BLAS does the dense products and Numba the sparse sums.
-
-The reference builds each query explicitly, which costs O(n²) for a user with n items. Here the
-history is summed once for each user, and the recent items are kept as a running sum.
-"""
+"""One training step of the sampled softmax. BLAS does the dense products and Numba the rest."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from handfm.data.interactions import RECENCY, Blocks, Step
 from handfm.data.layout import aligned_zeros
-from handfm.data.log import DECAY, FORGOTTEN, Blocks, Step
 from handfm.data.rows import Array
-from handfm.kernels.jit import EntryPoints, compiled, inlined
-from handfm.kernels.primitives import Vectors, prefetch, sqrt, total, width, zero
+from handfm.kernels.jit import EntryPoints, compiled, inlined, reordered
+from handfm.kernels.losses import exp
+from handfm.kernels.primitives import Vectors, total, zero
+from handfm.kernels.sparse_gradient import Gradient, descend, slot_of
 from handfm.kernels.subnormals import FlushToZero
+from handfm.kernels.towers import Model, Towers, backward, forward
 
-MAX_LOGIT = 30.0  # relative logits are limited to ± this, so that exp stays well inside float32
-PREFETCH_DISTANCE = 8  # in vectors
-
-
-class Model(NamedTuple):
-    """The parameters, and the features of every item and user as (indptr, j, x)."""
-
-    w: Array
-    V: Any
-    blocks: Blocks
-    items: tuple[Array, Array, Array]
-    users: tuple[Array, Array, Array]
+MAX_LOGIT = np.float32(60)  # above a query's own best, so that a sum of exp stays inside float32
 
 
-class Work(NamedTuple):
-    """Scratch arrays that are reused for every step, and sized for the largest."""
+class Candidates(NamedTuple):
+    """Scratch arrays for one query. An item of its user is kept at its first row, of the B."""
 
-    q: Any  # (B, k)
-    d_q: Any
-    v: Any  # (B + M, k)
-    d_v: Any
-    b: Array  # (B + M,)
-    d_b: Array
-    x: Array  # (B, 2) the feature values of a row's history and of its last basket
+    score: Array  # (B,)
+    target_weight: Array  # (B,) the weight of the query's targets with this item
+    n_times: Array  # (B,) the weight of the item's rows before the targets
+    log_count: Array  # (B,) log(1 + 4 n_times)
+    last_basket: Array  # (B,) of those rows
+    offset: Array  # (M,) each negative's b minus its logQ correction, or -inf if the user has it
     is_seen: Array  # (items,) marks the current user's items, and is all False between users
-    offset: Array  # (M,)
-
-
-class Gradient(NamedTuple):
-    """A sparse gradient. Each feature gets a slot when the step first touches it."""
-
-    slot: Array  # (features,) each feature's slot, or 0 if it has none
-    feature: Array  # (slots,) each slot's feature. Element 0 holds the number of slots in use
-    d_w: Array  # (slots,)
-    d_V: Any  # (slots, k)
 
 
 class Trainer:
@@ -65,17 +42,20 @@ class Trainer:
     ) -> None:
         w, V = params["w"], params["V"]
         # SciPy chooses its own index type, and each different type would need another compilation.
-        towers = ((m.indptr.astype(int), m.indices.astype(int), m.data) for m in (items, users))
-        self.model = Model(w, Vectors(V), blocks, *towers)
+        sides = ((m.indptr.astype(int), m.indices.astype(int), m.data) for m in (items, users))
+        self.model = Model(w, Vectors(V), blocks, *sides)
 
         def vectors(n: int) -> Any:  # zeros take memory only once they are used
             return Vectors(aligned_zeros((n, V.shape[1]), V.dtype))
 
         self._scores, C = np.zeros(max_sizes, V.dtype), sum(max_sizes)
-        b, d_b, offset = np.zeros((3, C), V.dtype)
-        x, is_seen = np.zeros((C, 2), V.dtype), np.zeros(blocks.history, bool)
-        q, d_q, v, d_v = map(vectors, [C] * 4)
-        self.work = Work(q, d_q, v, d_v, b, d_b, x, is_seen, offset)
+        q, d_q, v, d_v, past = map(vectors, [C] * 5)
+        b, d_b, score, target_weight, n_times, log_count, offset = np.zeros((7, C), V.dtype)
+        self.towers = Towers(q, d_q, v, d_v, b, d_b, past, np.zeros((C, 2), V.dtype))
+        last_basket, is_seen = np.zeros(C, int), np.zeros(blocks.history, bool)
+        self.own = Candidates(
+            score, target_weight, n_times, log_count, last_basket, offset, is_seen
+        )
         slot, feature = np.zeros((2, len(w) + 1), np.int32)
         self.gradient = Gradient(slot, feature, np.zeros(len(slot), w.dtype), vectors(len(slot)))
         self._run = EntryPoints()
@@ -89,153 +69,123 @@ class Trainer:
 
     def backpropagate(self, step: Step) -> float:
         """Add the gradient of the step's summed loss to `self.gradient`, and return that loss."""
-        work, B, C = self.work, len(step.log.item), len(step.candidates)
-        q, d_q, v, d_v = work.q.array[:B], work.d_q.array[:B], work.v.array[:C], work.d_v.array[:C]
-        self._run(forward, self.model, step, work)
+        towers, Q, B, C = self.towers, len(step.use), len(step.log.item), len(step.candidates)
+        q, d_q, v_negatives = towers.q.array[:Q], towers.d_q.array[:Q], towers.v.array[B:C]
+        self._run(forward, self.model, step, towers)
         q *= step.mask
-        e = np.matmul(q, v[B:].T, out=self._scores[:B])  # (B, M)  RANK.2
-        self._run(relative_logits, step, work, e)
-        np.exp(e, out=e)  # NumPy's exp is vectorised, and Numba's is not
-        others = e @ np.ones(C - B, e.dtype)  # (B,) Z minus the target's term, which is 1  RANK.6
-        scale = step.weight / (1 + others)  # (B,)
-        e *= scale[:, None]  # e is now d_score for the negative samples  RANK.8
-        work.d_b[:B], work.d_b[B:C] = -others * scale, np.ones(B, e.dtype) @ e  # RANK.8, RANK.9
-        np.matmul(e.T, q, out=d_v[B:])  # RANK.9
-        np.matmul(e, v[B:], out=d_q)  # RANK.9
-        self._run(add_targets, step, work)
+        e = np.matmul(q, v_negatives.T, out=self._scores[:Q])  # (Q, M)  RANK.2
+        loss = self._run(softmax, self.model, step, towers, self.own, e, self.gradient)
+        np.matmul(e.T, q, out=towers.d_v.array[B:C])  # e is now d_score  RANK.9
+        d_q += e @ v_negatives  # RANK.9
         d_q *= step.mask
-        self._run(backward, self.model, step, work, self.gradient)
-        return float(np.log1p(others).sum())  # RANK.7
-
-
-@inlined
-def entries(matrix: Any, row: int, skip: int) -> tuple[Array, Array]:
-    """Return a row's j and x without its first `skip` entries. An item's first entry is its id."""
-    indptr, j, x = matrix
-    return j[indptr[row] + skip : indptr[row + 1]], x[indptr[row] + skip : indptr[row + 1]]
-
-
-@inlined
-def slot_of(gradient: Gradient, j: int) -> int:
-    """Return the slot of feature j, and allocate an empty one if it has none."""
-    if gradient.slot[j] == 0:
-        gradient.feature[0] += 1
-        gradient.slot[j] = gradient.feature[0]
-        gradient.feature[gradient.slot[j]] = j
-    return gradient.slot[j]
+        self._run(backward, self.model, step, towers, self.gradient)
+        return loss
 
 
 @compiled
-def forward(model: Model, step: Step, work: Work) -> None:
-    """Compute v and b for each candidate (the item tower), and q for each row (the query tower)."""
-    w, V, blocks, items, users = model
-    for c, candidate in enumerate(step.candidates):
-        prefetch(V, step.candidates[min(c + PREFETCH_DISTANCE, len(step.candidates) - 1)])
-        j, x = entries(items, candidate, step.without_id[c])
-        v, interactions, linear = zero(V), zero(V), 0.0
-        for a in range(len(x)):
-            u = x[a] * V[j[a]]  # FM.2
-            interactions += u * v  # FM.1
-            v += u  # RANK.1
-            linear += w[j[a]] * x[a]  # LIN.1
-        work.v[c], work.b[c] = v, linear + total(interactions)
+def softmax(
+    model: Model, step: Step, towers: Towers, own: Candidates, e: Array, gradient: Gradient
+) -> float:
+    """Turn each ⟨q, v⟩ in e into d_score, backpropagate to the users' items, and return the loss.
 
-    indptr, item, time = step.log
-    for n, user in enumerate(step.users):
-        first, end = indptr[n], indptr[n + 1]
-        j, x = entries(users, user, 0)
-        features, history = zero(V), zero(V)
-        for a in range(len(x)):
-            features += x[a] * V[j[a]]
-        for t in range(first, end):
-            prefetch(V, blocks.recent * step.is_timed + item[t])
-            history += V[blocks.history + item[t]]
-        recent, basket, size, squares = zero(V), zero(V), 0, 0.0
-        for t in range(first, end):
-            work.x[t, 0] = step.use[t, 0] / np.sqrt(max(end - first - 1, 1))
-            q = features + work.x[t, 0] * (history - V[blocks.history + item[t]])  # RANK.3
-            if step.is_timed:
-                if t > first and time[t] != time[t - 1]:  # that basket is now in the past
-                    fade = DECAY**size if size < FORGOTTEN else 0.0
-                    recent, squares = fade * recent + basket, fade * fade * squares + size  # RANK.4
-                    basket, size = zero(V), 0
-                basket, size = basket + V[blocks.recent + item[t]], size + 1
-                work.x[t, 1] = step.use[t, 1] / np.sqrt(max(squares, 1))
-                q += work.x[t, 1] * recent + step.use[t, 2] * V[step.period[t]]  # RANK.1
-            work.q[t] = q
-
-
-@compiled
-def relative_logits(step: Step, work: Work, e: Array) -> None:
-    """Turn each ⟨q, v⟩ in e into a logQ-corrected logit minus the target's, or -inf if seen."""
-    (indptr, item, _), (B, M), offset = step.log, e.shape, work.offset
-    limit, masked = e.dtype.type(MAX_LOGIT), e.dtype.type(-np.inf)
+    A query's targets are candidates as they are, without sampling. With repeats, so are all the
+    items that its user has taken before.
+    """
+    (indptr, item, _, weight), B, M, loss = step.log, len(step.log.item), e.shape[1], 0.0
+    has_repeats, pair = model.blocks.end > model.blocks.repeats, step.first_of_pair
+    towers.d_b[: B + M] = 0
     for n in range(len(step.users)):
         rows = range(indptr[n], indptr[n + 1])
         for t in rows:
-            work.is_seen[item[t]] = True
+            own.is_seen[item[t]], own.n_times[t], towers.d_v[t] = True, 0, zero(model.V)
         for m in range(M):
-            is_seen = work.is_seen[step.candidates[B + m]]
-            offset[m] = masked if is_seen else work.b[B + m] - step.log_expected[m]  # RANK.6
+            is_seen = own.is_seen[step.candidates[B + m]]
+            own.offset[m] = -np.inf if is_seen else towers.b[B + m] - step.log_expected[m]  # RANK.6
         for t in rows:
-            work.is_seen[item[t]] = False
-            logits, target = e[t], work.b[t] + total(work.q[t] * work.v[t])  # RANK.2
+            own.is_seen[item[t]] = False
+
+        for i in range(step.first_query[n], step.first_query[n + 1]):
+            targets = range(step.first_target[i], step.first_target[i + 1])
+            candidates = range(indptr[n] if has_repeats else targets.start, targets.stop)
+            largest, y, q = np.float32(-np.inf), 0.0, towers.q[i]
+            for t in candidates:
+                if pair[t] == t:
+                    score = towers.b[t] + total(q * towers.v[t])  # RANK.2
+                    if own.n_times[t] > 0:
+                        j, x = repeat_entries(model, step, own, i, t)
+                        score += repeat_score(model, j, x, q + towers.v[t])
+                    own.score[t], own.target_weight[t], largest = score, 0, max(largest, score)
+            for t in targets:
+                own.target_weight[pair[t]] += step.loss_weight[t]
+                y += step.loss_weight[t]
+                loss -= step.loss_weight[t] * (own.score[pair[t]] - largest)  # RANK.7
+
+            Z = exponentiate(e[i], own.offset, largest)  # RANK.6
+            for t in candidates:
+                if pair[t] == t:
+                    own.score[t] = exp(own.score[t] - largest)
+                    Z += own.score[t]  # RANK.6
+            loss += y * np.log(Z)  # RANK.7
+
+            scale, d_q = np.float32(y / Z), zero(model.V)
+            d_score, d_b = e[i], towers.d_b[B:]
             for m in range(M):
-                logit = logits[m] + offset[m] - target
-                logits[m] = min(logit, limit) if logit > -limit else masked
+                d_score[m] *= scale  # RANK.8
+                d_b[m] += d_score[m]  # RANK.9
+            for t in candidates:
+                if pair[t] == t:
+                    d, u = scale * own.score[t] - own.target_weight[t], zero(model.V)  # RANK.8
+                    if own.n_times[t] > 0:
+                        j, x = repeat_entries(model, step, own, i, t)
+                        u = repeat_backward(model, j, x, q + towers.v[t], d, gradient)
+                    d_q += d * (towers.v[t] + u)  # RANK.9
+                    towers.d_v[t] += d * (q + u)  # RANK.9
+                    towers.d_b[t] += d  # RANK.9
+            towers.d_q[i] = d_q
+
+            for t in targets:  # for the next query, these are in the past
+                if has_repeats:
+                    own.n_times[pair[t]] += weight[t]
+                    own.log_count[pair[t]] = np.log1p(4 * own.n_times[pair[t]])
+                    own.last_basket[pair[t]] = step.basket[t]
+    return loss
 
 
-@compiled
-def add_targets(step: Step, work: Work) -> None:
-    """Add the gradients of each row's target item, which the matrix products leave out."""
-    for t in range(len(step.log.item)):
-        work.d_v[t] = work.d_b[t] * work.q[t]  # RANK.9
-        work.d_q[t] += work.d_b[t] * work.v[t]  # RANK.9
+@reordered
+def exponentiate(scores: Array, offset: Array, largest: float) -> np.float32:
+    """Replace each negative's score by its term of Z, and return their sum."""
+    for m in range(len(scores)):
+        scores[m] = exp(min(scores[m] + offset[m] - largest, MAX_LOGIT))
+    Z = np.float32(0)
+    for m in range(len(scores)):
+        Z += scores[m]
+    return Z
 
 
-@compiled
-def backward(model: Model, step: Step, work: Work, gradient: Gradient) -> None:
-    """Backpropagate d_v, d_b and d_q through the sums in `forward`, to each entry's parameters."""
-    (_, V, blocks, items, users), d_V, d_q = model, gradient.d_V, work.d_q
-    for c, candidate in enumerate(step.candidates):
-        j, x = entries(items, candidate, step.without_id[c])
-        for a in range(len(x)):
-            slot, partners = slot_of(gradient, j[a]), work.v[c] - x[a] * V[j[a]]  # FM.5
-            gradient.d_w[slot] += work.d_b[c] * x[a]  # LIN.3
-            d_V[slot] += x[a] * (work.d_v[c] + work.d_b[c] * partners)  # RANK.10
-
-    indptr, item, time = step.log
-    for n, user in enumerate(step.users):
-        first, end = indptr[n], indptr[n + 1]
-        d_features, d_history = zero(V), zero(V)
-        for t in range(first, end):
-            d_features += d_q[t]
-            d_history += work.x[t, 0] * d_q[t]
-        j, x = entries(users, user, 0)
-        for a in range(len(x)):
-            d_V[slot_of(gradient, j[a])] += x[a] * d_features  # RANK.10
-        d_recent, d_basket, size = zero(V), zero(V), 0
-        for t in range(end - 1, first - 1, -1):
-            d_V[slot_of(gradient, blocks.history + item[t])] += d_history - work.x[t, 0] * d_q[t]
-            if step.is_timed:
-                if t < end - 1 and time[t] != time[t + 1]:
-                    d_recent = (DECAY**size if size < FORGOTTEN else 0.0) * d_recent + d_basket
-                    d_basket, size = zero(V), 0
-                d_basket, size = d_basket + work.x[t, 1] * d_q[t], size + 1
-                d_V[slot_of(gradient, blocks.recent + item[t])] += d_recent
-                d_V[slot_of(gradient, step.period[t])] += step.use[t, 2] * d_q[t]
+@inlined
+def repeat_entries(model: Model, step: Step, own: Candidates, query: int, t: int) -> Any:
+    """Return the features for how often and how lately the item was taken, and the first's x."""
+    baskets_since = step.basket[step.first_target[query]] - own.last_basket[t]
+    recency = RECENCY[min(baskets_since, len(RECENCY) - 1)]
+    return (model.blocks.repeats, model.blocks.repeats + recency), own.log_count[t]  # RANK.11
 
 
-@compiled
-def descend(w: Array, V: Any, G: Array, gradient: Gradient, rate: float, l2: float) -> None:
-    """Apply and clear `gradient`, by AdaGrad with one accumulator a vector. G: (features, 2)."""
-    k = width(V)
-    for slot in range(1, gradient.feature[0] + 1):
-        j = gradient.feature[slot]
-        d_w, d_V = gradient.d_w[slot], gradient.d_V[slot] + l2 * V[j]  # OPT.1
-        G[j, 0] += d_w * d_w  # OPT.3
-        G[j, 1] += total(d_V * d_V) / k  # OPT.3
-        w[j] -= rate / sqrt(G[j, 0]) * d_w  # OPT.4
-        V[j] -= rate / sqrt(G[j, 1]) * d_V  # OPT.4
-        gradient.slot[j], gradient.d_w[slot], gradient.d_V[slot] = 0, 0, zero(V)
-    gradient.feature[0] = 0
+@inlined
+def repeat_score(model: Model, j: Any, x: float, others: Any) -> float:
+    """The FM terms of the two repeat entries. `others` sums the vectors of the row's other ones."""
+    often, lately = x * model.V[j[0]], model.V[j[1]]
+    return x * model.w[j[0]] + model.w[j[1]] + total((often + lately) * others + often * lately)
+
+
+@inlined
+def repeat_backward(
+    model: Model, j: Any, x: float, others: Any, d: float, gradient: Gradient
+) -> Any:
+    """Add the gradients of the two repeat entries, and return the sum of their vectors."""
+    often, lately = x * model.V[j[0]], model.V[j[1]]
+    slot_often, slot_lately = slot_of(gradient, j[0]), slot_of(gradient, j[1])
+    gradient.d_w[slot_often] += d * x  # LIN.3
+    gradient.d_w[slot_lately] += d
+    gradient.d_V[slot_often] += d * x * (others + lately)  # FM.5
+    gradient.d_V[slot_lately] += d * (others + often)
+    return often + lately

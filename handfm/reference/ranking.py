@@ -10,15 +10,17 @@ where q and v sum the query's and the item's vectors, and b is the FM score of t
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from handfm.data.log import query_rows
-from handfm.data.rows import Array
+from handfm.data.interactions import RECENCY
+from handfm.data.log import Log, Offsets
+from handfm.data.rows import Array, spans
 from handfm.reference.batch import Arrays
 
-__all__ = ["backward", "embed", "forward", "query_rows", "softmax", "softmax_by_loops"]
+__all__ = ["backward", "embed", "forward", "softmax", "softmax_by_loops"]
 
 
 def embed(params: Arrays, items: Any) -> tuple[Array, Array]:
@@ -73,16 +75,52 @@ def softmax(score: Array, target: Array, importance_weight: Array) -> tuple[Arra
     return loss, d_score
 
 
-def top(queries: Array, vectors: Array, seen: Any, n: int) -> tuple[Array, Array]:
-    """Each query's n best items and their scores, as (queries, n). A tie goes to the first item.
+def past_items(
+    log: Log, decay: Array, user: Array, start: Array, stop: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Return the query, the row of the log, and the history and recent values of each past item.
 
-    Query u has seen `seen.item[seen.indptr[u]:seen.indptr[u + 1]]`, which are excluded. If fewer
-    than n items remain, the list is padded with the item -1.
+    Query i is for `user[i]`, and its targets are the rows `start[i]:stop[i]`. Its history is the
+    user's other items, and only those of earlier baskets are recent. To recommend, there are no
+    targets, and `start` and `stop` are the end of the user's rows.
+    """
+    basket, basket_start = log.baskets()
+    query = np.repeat(np.arange(len(user)), log.lengths[user])  # (entries,)
+    row = spans(log.indptr[user], log.lengths[user])  # (entries,)
+
+    def unit_length(x: Array) -> Array:
+        return (x / np.sqrt(np.maximum(np.bincount(query, x * x), 1e-12))[query]).astype("f")
+
+    is_other = (row < start[query]) | (row >= stop[query])
+    history = unit_length(log.weight[row] * is_other * (log.first_of_pair()[row] == row))  # RANK.3
+    now = basket_start[np.searchsorted(basket_start, start, "right") - 1]  # (queries,)
+    items_since = now[query] - basket_start[basket[row] + 1]  # below 0 for what is yet to come
+    faded = np.append(decay, 0)[np.clip(items_since, -1, len(decay))]
+    return query, row, history, unit_length(log.weight[row] * faded)  # RANK.4
+
+
+def repeat_entries(count: Array, baskets_since: Array) -> tuple[Array, Array]:
+    """Return j and x, each (pairs, 2), that say how often and how lately a user took an item.
+
+    j counts from the start of the repeats block. An item that was never taken has no entries.
+    """
+    recency = RECENCY[np.clip(baskets_since, 0, len(RECENCY) - 1)]
+    j = np.column_stack([np.zeros_like(recency), recency])
+    return j, np.column_stack([np.log1p(4 * count), count > 0]).astype("f")  # RANK.11
+
+
+def top(
+    queries: Array, vectors: Array, places: Array, offsets: Sequence[Offsets], n: int
+) -> tuple[Array, Array]:
+    """Each query's n best items among `places`, which are sorted, and their scores: (queries, n).
+
+    A tie goes to the first item. If fewer than n are left, the list is padded with the item -1.
     """
     best, best_score = np.full((len(queries), n), -1), np.zeros((len(queries), n), vectors.dtype)
     for u, query in enumerate(queries):
         score = vectors @ query  # (items,)
-        score[seen.item[seen.indptr[u] : seen.indptr[u + 1]]] = -np.inf
-        order = np.argsort(-score, kind="stable")[:n]
+        for start, end, item, value in offsets:
+            score[item[start[u] : end[u]]] += value[start[u] : end[u]]
+        order = places[np.argsort(-score[places], kind="stable")[:n]]
         best[u], best_score[u] = np.where(score[order] > -np.inf, order, -1), score[order]
     return best, best_score

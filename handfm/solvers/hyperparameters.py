@@ -70,7 +70,7 @@ class RankingHyperparameters(LoopHyperparameters):
 
     n_factors: int = 64
     n_negatives: int = 256
-    learning_rate: float = 0.07
+    learning_rate: float = 0.1
     l2_factors: float = 0.05
     dropout: float = 0.5
     max_epochs: int = 40
@@ -82,4 +82,4 @@ class RankingHyperparameters(LoopHyperparameters):
     random_state: Any = None
     verbose: bool | int = False
 
-    hold_out, refit = "last", True  # constants, and not keyword arguments
+    hold_out, refit = "last", "auto"  # constants, and not keyword arguments

@@ -27,6 +27,7 @@ class Archive:
     def __init__(self, archive: zipfile.ZipFile, name: Any) -> None:
         self._archive, self.name, self._prefix = archive, name, ""
         self.aliases: dict[str, str] = {}  # a migration may let one array serve as another
+        self.supplied: Arrays = {}  # or supply one that an earlier version did not have
         self.header: Header = json.loads(self.read("header").tobytes()) if "header" in self else {}
         if not isinstance(self.header, dict) or self.header.get("format") != FORMAT:
             raise UnusableError(f"{name} is not a handfm model. Give a file that save() wrote.")
@@ -52,9 +53,10 @@ class Archive:
             return np.lib.format.read_array_header_1_0(member)[0]
 
     def read(self, name: str, shape: tuple[int, ...] | None = None, dtype: Any = None) -> Array:
-        with self._open(name) as member:
-            array = np.lib.format.read_array(member, allow_pickle=False)
-            member.read(1)  # reaching the end is what makes zip test the checksum
+        if (array := self.supplied.get(name)) is None:
+            with self._open(name) as member:
+                array = np.lib.format.read_array(member, allow_pickle=False)
+                member.read(1)  # reaching the end is what makes zip test the checksum
         array = array.astype(array.dtype.newbyteorder("="), copy=False)
         if shape is not None and array.shape != shape:
             raise ValueError(f"{name} has shape {array.shape} where {shape} is needed")

@@ -9,6 +9,9 @@ import unicodedata
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
+from handfm.data.interactions import SHARED
 from handfm.data.statistics import Scales
 from handfm.encoding.assembly import FeatureNames
 from handfm.encoding.categories import stable_hash
@@ -38,15 +41,9 @@ def _from_version_1(saved: Archive, header: Header) -> None:
 
 
 def _from_version_2(saved: Archive, header: Header) -> None:
-    """Version 2 kept less of a fit, and a recommender could write a checkpoint during its refit."""
-    if "blocks" in header and header["run"] is not None:
-        header["run"]["refit"] = any(
-            "valid_ndcg" in r for r in header["search"] or header["history"]
-        )
-        if header["search"]:  # go back to the end of early stopping, so that the refit runs again
-            header["history"], header["epochs"] = header["search"], len(header["search"])
-            header["best_epoch"] = header["run"]["best_epoch"]
-            saved.aliases["best_use"] = "use"
+    """Version 2 kept less of a fit."""
+    if "blocks" in header:
+        _from_recommender_2(saved, header)
     is_validated = any(name.startswith("valid_") for name in (header["history"] or [{}])[0])
     is_linear = "paired" in saved and not saved.read("paired").any()
     is_linear &= header.get("settings", {}).get("linear_only") is None
@@ -54,6 +51,34 @@ def _from_version_2(saved: Archive, header: Header) -> None:
     header |= {"is_linear": is_linear, "is_pooled": False, "centres": None, "sketch_size": 0}
     header |= {"has_probit_scores": "draws" in header, "unexplained": 1}
     header["passes"] = [{"stage": "training"} | record for record in header["history"]]
+
+
+def _from_recommender_2(saved: Archive, header: Header) -> None:
+    """A recommender had no weights, repeats or updates, and wrote checkpoints during its refit."""
+    header |= {"blocks": [*header["blocks"], header["blocks"][-1]], "date_order": ""}
+    item = saved.read("log_item")
+    saved.supplied = {"log_weight": np.ones(item.shape, np.float32), "times": np.zeros(0)}
+    saved.supplied["decay"] = (0.9 ** np.arange(256)).astype(np.float32)
+    if header["run"] is None:  # AdaGrad's sums were not kept. These are typical of a trained model
+        saved.supplied["G"] = np.full((saved.shape("V")[0], 2), (1000, 50), np.float32)
+        return
+    saved.aliases["G"] = "moving_G"
+    header["run"]["refit"] = any("valid_ndcg" in r for r in header["search"] or header["history"])
+    if header["search"]:  # go back to the end of early stopping, so that the refit runs again
+        header["history"], header["epochs"] = header["search"], len(header["search"])
+        header["best_epoch"] = header["run"]["best_epoch"]
+        saved.aliases["best_use"] = "use"
+
+
+def upgrade_recommender(saved: Archive, state: Any) -> None:
+    """Before version 3, a past item had only vectors of its own. Subtract what is now added."""
+    blocks, weights = state.schema.blocks, state.weights
+    for params in (
+        filter(None, (weights.mean, weights.moving)) if saved.header["version"] < 3 else ()
+    ):
+        v = state.schema.item_rows[: blocks.history] @ params["V"]
+        for n in range(1 + blocks.has_time):
+            params["V"][blocks[n] : blocks[n + 1]] -= SHARED[n] * v
 
 
 # Encoders, wherever they are stored.

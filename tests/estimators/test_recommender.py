@@ -15,38 +15,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from commands import Shell
+from logs import ITEMS, LOG, N_ITEMS, PAIRS, clubs, fit, in_club, same
 
 import handfm
 from handfm import FMRecommender, metrics
-
-N_ITEMS = 60
-ITEMS = pd.DataFrame({"item": np.arange(N_ITEMS), "club": list("abcd") * (N_ITEMS // 4)})
-
-
-def clubs(n_users=80, n_taken=8):
-    """User u takes only items i with i % 4 == u % 4, in no order."""
-    rng = np.random.default_rng(0)
-    item = [u % 4 + 4 * rng.permutation(N_ITEMS // 4)[:n_taken] for u in range(n_users)]
-    user, time = np.divmod(np.arange(n_users * n_taken), n_taken)
-    return pd.DataFrame({"user": user, "item": np.concatenate(item), "time": time})
-
-
-LOG = clubs()
-PAIRS = LOG[["user", "item"]]
-
-
-def fit(log=PAIRS, *, users=None, items=None, callbacks=None, **settings):
-    settings = {"max_epochs": 2, "early_stopping": False, "n_negatives": 16} | settings
-    model = FMRecommender(time="time" if "time" in list(map(str, log)) else None, random_state=0)
-    return model.set_params(**settings).fit(log, users=users, items=items, callbacks=callbacks)
-
-
-def same(one, other):
-    return list(one) == list(other) and all(np.array_equal(one[n], other[n]) for n in one)
-
-
-def in_club(table):
-    return np.mean(table["user"] % 4 == table["item"] % 4)
 
 
 @pytest.fixture(scope="module")
@@ -79,8 +51,7 @@ def test_a_history_gives_what_a_user_with_that_history_gets():
 def test_a_stranger_gets_the_popular_items_and_a_warning(model):
     with pytest.warns(UserWarning, match="never saw the users 'ann'"):
         top = model.recommend(["ann", 3], n=4)
-    counts = LOG.item.value_counts()
-    assert counts[top["item"][:4]].tolist() == counts.iloc[:4].tolist()
+    assert top["item"][:4].tolist() == model.recommend(history=[], n=4)["item"].tolist()
     assert top["item"][4:].tolist() == model.recommend(3, n=4)["item"].tolist()
 
 
@@ -128,6 +99,11 @@ FORMS = {
     "iso": LOG.assign(time=DATES.dt.strftime("%Y-%m-%dT%H:%M+02:00")),
     "nanoseconds as text": LOG.assign(time=(LOG.time + 17 * 10**17).astype(str)),
     "fractions": LOG.assign(time=LOG.time / 1000 - 5),
+    "year first": LOG.assign(time=DATES.dt.strftime("%Y/%m/%d")),
+    "day first": LOG.assign(time=DATES.dt.strftime("%d/%m/%Y")),
+    "dotted": LOG.assign(time=DATES.dt.strftime("%d.%m.%Y 17:45")),
+    "month first": LOG.assign(time=DATES.dt.strftime("%m/%d/%y 5:45 PM")),
+    "named month": LOG.assign(time=DATES.dt.strftime("%d %b %Y")),
     "repeats": pd.concat([LOG.assign(time=LOG.time + 3).iloc[::3], LOG]),
 }
 
@@ -153,9 +129,7 @@ def test_items_are_ranked_from_their_features_alone():
     model.add_items({"item": "new", "club": "c"}).add_items({"item": 0, "club": "c"})
     scores = model.recommend(2, among=["new", 0, 2])["score"]
     assert len(scores) == 3 and np.ptp(scores) < 1e-5
-    assert model.explain(2, "new", history=["new"])["contribution"].sum() == pytest.approx(
-        scores[0], 1e-4
-    )
+    assert model.explain(2, "new")["contribution"].sum() == pytest.approx(scores[0], 1e-4)
 
 
 @pytest.mark.parametrize("backend", ["numba", "numpy"])
@@ -240,7 +214,9 @@ def test_a_saved_model_needs_no_tables_in_a_new_process(model, tmp_path):
     assert printed.item.tolist() == model.recommend()["item"].tolist()
 
 
-@pytest.mark.parametrize("name", ["log_item", "log_indptr", "items_indices", "users_indptr", "V"])
+@pytest.mark.parametrize(
+    "name", ["log_item", "log_indptr", "log_time", "items_indices", "users_indptr", "V"]
+)
 def test_a_damaged_file_never_reaches_a_kernel(model, tmp_path, name):
     model.save(path := tmp_path / "model.npz")
     arrays = dict(np.load(path))
@@ -261,11 +237,14 @@ def test_any_checkpoint_is_finished_exactly(tmp_path):
     for path in paths:
         resumed = handfm.load(path).set_params(warm_start=True).fit(LOG)
         assert same(resumed.recommend(), whole.recommend()) and resumed.passes_ == whole.passes_
-    with pytest.raises(ValueError, match="other tables"):
-        handfm.load(paths[0]).set_params(warm_start=True).fit(LOG[1:])
+    for other in (LOG[1:], LOG.assign(item=LOG.item + 100), LOG.assign(user=LOG.user + 100)):
+        with pytest.raises(ValueError, match="other tables"):
+            handfm.load(paths[0]).set_params(warm_start=True).fit(other)
+    with pytest.raises(ValueError, match="First finish its fit"):
+        handfm.load(paths[0]).partial_fit(LOG)
 
 
-@pytest.mark.parametrize("change", ["add_items", "fit"])
+@pytest.mark.parametrize("change", ["add_items", "fit", "partial_fit"])
 def test_other_threads_get_the_old_lists_until_the_new_model_is_whole(change):
     model, seen = fit(items=ITEMS, max_epochs=1), []
     more = {"item": np.arange(55, 70), "club": list("abc") * 5}
@@ -280,7 +259,7 @@ def test_other_threads_get_the_old_lists_until_the_new_model_is_whole(change):
         before = sys.gettrace()
         sys.settrace(ask_at_each_call)
         try:
-            model.add_items(more) if change == "add_items" else model.fit(PAIRS[:40])
+            getattr(model, change)(more if change == "add_items" else PAIRS[:40])
         finally:
             sys.settrace(before)
     assert not same(old, model.recommend([0, 1], n=70))
@@ -318,7 +297,8 @@ def test_ctrl_c_keeps_what_was_learnt_and_an_error_keeps_the_old_model():
         (lambda _: fit(n_negatives=0), "n_negatives must be"),
         (lambda _: fit({"user": [1, None], "item": [1, 2]}), "'user', row 1.*missing"),
         (lambda _: fit(LOG.assign(time=DATES.where(LOG.index != 4))), "row 4.*missing"),
-        (lambda _: fit(LOG.assign(time="3/1/2024")), "'3/1/2024' is not a time"),
+        (lambda _: fit(LOG.assign(time="3/1/2024")), "'3/1/2024' may start with the day or"),
+        (lambda _: fit(LOG.assign(time="soon")), "'soon' is not a time"),
         (lambda _: fit(LOG.assign(time=["2024-01-01", 5] * 320)), "dates and numbers"),
         (lambda _: fit(items=ITEMS.assign(item="x" + ITEMS.item.astype(str))), "'x0'.*has 0, 1"),
         (lambda _: fit(items=ITEMS.iloc[[0, 1, 1]]), "In items.*1 has a row already"),

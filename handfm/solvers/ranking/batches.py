@@ -1,85 +1,114 @@
-"""The mini-batches of an epoch: their users, their sampled negatives, and their dropout."""
+"""The mini-batches of an epoch: their queries, their sampled negatives, and their dropout."""
 
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
-from handfm.data.log import Interactions, Step
-from handfm.data.rows import Array
+from handfm.data.interactions import Interactions, Step
+from handfm.data.log import Log, user_weights
+from handfm.data.rows import Array, spans
 from handfm.solvers.hyperparameters import RankingHyperparameters
 
-BATCH = 512  # about how many rows share their negatives
+BATCH = 1024  # about how many rows share their negatives
 MIN_STEPS = 64  # in an epoch. A small log has smaller batches
 LONGEST = 2048  # a longer history trains in pieces, which bounds a step's memory
+QUERIES_PER_USER, MOST_TARGETS = 16, 8  # in a longer history, several targets share each query
 SAMPLING_POWER = 0.75  # negatives are sampled in proportion to their popularity to this power
-USER_POWER = -0.5  # a row's loss is weighted by its user's number of rows to this power
 # Dropping whole parts of a row teaches the model to cope with a cold start.
 ID_DROPOUT = 0.2  # the probability of dropping the id of an item that has features
 HISTORY_DROPOUT = 0.1  # the probability of dropping the history of a user who has features
+OLD_ROWS = 0.1  # in an update, the weight of the loss on a user's earlier rows
 
 
 class Batches:
     """Makes the mini-batches for one log. Both backends take the same ones."""
 
     def __init__(self, data: Interactions, hyperparameters: RankingHyperparameters) -> None:
-        log, blocks, items, users = data.log, data.blocks, data.items, data.users
+        log, blocks = data.log, data.blocks
         self._blocks, self._hyperparameters = blocks, hyperparameters
         # Periods have about equally many rows. These are the first times of all but the first.
         n_periods = max(blocks.item_features - blocks.period, 1)
         self._starts = np.sort(log.time)[np.arange(1, n_periods) * len(log.time) // n_periods]
-        self._item_has_features = np.diff(items.indptr) > 1
-        self._user_has_features = np.diff(users.indptr) > 0
+        self._item_has_features = np.diff(data.items.indptr) > 1
+        self._user_has_features = np.diff(data.users.indptr) > 0
+
+        loss_weight = log.weight * user_weights(log)[log.user]
+        loss_weight /= loss_weight.mean()
+        if data.is_new is not None:  # an update visits only the users who have new rows
+            is_visited = (log.where(data.is_new).lengths > 0)[log.user]
+            loss_weight = (loss_weight * np.where(data.is_new, 1, OLD_ROWS))[is_visited]
+            log = log.where(is_visited)
+        self._log, self._loss_weight, self.n_rows = log, loss_weight.astype("f"), len(log.item)
 
         user = log.user
         firsts = np.flatnonzero((np.arange(len(user)) - log.indptr[user]) % LONGEST == 0)
-        self._pieces, self._owner = log._replace(indptr=np.append(firsts, len(user))), user[firsts]
-        # The metrics average over users, so the most active users must not dominate the loss.
-        weight = np.maximum(log.lengths, 1) ** USER_POWER
-        self._weight = (weight * len(user) / (weight @ log.lengths)).astype(np.float32)
+        self._pieces, self._owner = np.append(firsts, len(user)), user[firsts]
+        self._batch = min(BATCH, len(user) // MIN_STEPS + 1)
+        self._most_rows = self._batch + int(np.diff(self._pieces).max())
+        self.room = self._most_rows, hyperparameters.n_negatives
 
-        self.counts = np.bincount(log.item, minlength=blocks.history)
-        probability = self.counts**SAMPLING_POWER / np.sum(self.counts**SAMPLING_POWER)
-        self._cumulative = np.cumsum(probability)[: log.item.max()]
-        with np.errstate(
-            divide="ignore"
-        ):  # for the logQ correction. An item with no rows is never drawn
+        counts = np.bincount(data.log.item, minlength=blocks.history)
+        probability = counts**SAMPLING_POWER / np.sum(counts**SAMPLING_POWER)
+        self._cumulative = np.cumsum(probability)[: data.log.item.max()]
+        with np.errstate(divide="ignore"):  # an item with no rows is never drawn
             self._log_expected = np.log(probability * hyperparameters.n_negatives).astype(
                 np.float32
             )
-        self._batch = min(BATCH, len(user) // MIN_STEPS + 1)
-        self._most_rows = self._batch + int(self._pieces.lengths.max())
-        self.room = self._most_rows, hyperparameters.n_negatives
 
-    def epoch(self, rng: np.random.Generator, keep: Array) -> Iterator[Step]:
-        """Yield each row once. It has history, recent items and period with probability `keep`."""
+    def epoch(self, rng: np.random.Generator, keep: Array, decay: Array) -> Iterator[Step]:
+        """Yield each row once. A query has history, recent items and period by chance `keep`."""
         M, dropout = self._hyperparameters.n_negatives, self._hyperparameters.dropout
         # Each step takes a slice of these masks, which is far quicker than drawing its own.
-        kept = (
-            rng.random((self._most_rows + 4096, self._hyperparameters.n_factors), np.float32)
-            >= dropout
-        )
-        masks = kept / np.float32(1 - dropout)
-        order = rng.permutation(len(self._owner))
-        batch_of = (np.cumsum(self._pieces.lengths[order]) - 1) // self._batch
+        uniform = rng.random((self._most_rows + 4096, self._hyperparameters.n_factors), np.float32)
+        masks = (uniform >= dropout) / np.float32(1 - dropout)
+        # A basket has no order, so its rows share their queries in a new way in each epoch.
+        shuffled = np.argsort(self._log.baskets()[0] + rng.random(self.n_rows))
+        order, lengths = rng.permutation(len(self._owner)), np.diff(self._pieces)
+        batch_of = (np.cumsum(lengths[order]) - 1) // self._batch
         for start, end in pairwise(np.flatnonzero(np.diff(batch_of, prepend=-1, append=-1))):
-            log, users = self._pieces.of(order[start:end]), self._owner[order[start:end]]
-            B, user = len(log.item), np.repeat(users, log.lengths)
+            pieces = order[start:end]
+            rows = shuffled[spans(self._pieces[pieces], lengths[pieces])]
+            log = self._log.take(rows, np.append(0, np.cumsum(lengths[pieces])))
+            users, B, first_target = self._owner[pieces], len(rows), _first_targets(log, rng)
+            Q, first_query = len(first_target) - 1, np.searchsorted(first_target, log.indptr)
+
+            shown = (uniform := rng.random((Q, 4), np.float32))[:, :3] < keep
+            shown[:, 0] |= ~shown[:, 1]
+            has_features = np.repeat(self._user_has_features[users], np.diff(first_query))
+            shown[(uniform[:, 3] < HISTORY_DROPOUT) & has_features, :2] = False
+            period = np.searchsorted(self._starts, log.time[first_target[:-1]], "right")
             # Stratified sampling, with one draw from each Mth of the distribution, has less noise.
             drawn = np.searchsorted(self._cumulative, (np.arange(M) + rng.random(M)) / M, "right")
             candidates = np.concatenate([log.item, drawn], dtype=np.int32)
-            shown = (uniform := rng.random((B, 3), np.float32)) < keep
-            shown[(uniform[:, 0] < HISTORY_DROPOUT) & self._user_has_features[user], :2] = False
-            first_mask = rng.integers(len(masks) - B)
+            first_mask = rng.integers(len(masks) - Q)
             yield Step(
                 log,
                 users,
-                is_timed=bool(keep[1:].any()),
-                period=self._blocks.period + np.searchsorted(self._starts, log.time, "right"),
+                *log.baskets(),
+                first_of_pair=log.first_of_pair() if self._blocks.has_repeats else np.arange(B),
+                loss_weight=self._loss_weight[rows],
+                first_query=first_query,
+                first_target=first_target,
+                period=(self._blocks.period + period) * self._blocks.has_time,
                 use=shown.astype(np.float32),
+                decay=decay,
+                mask=masks[first_mask : first_mask + Q],
                 candidates=candidates,
                 without_id=(rng.random(B + M) < ID_DROPOUT) & self._item_has_features[candidates],
                 log_expected=self._log_expected[drawn],
-                mask=masks[first_mask : first_mask + B],
-                weight=self._weight[user],
             )
+
+
+def _n_targets(lengths: Array) -> Array:
+    """(users,) how many rows are the targets of each query."""
+    return np.minimum(np.maximum(lengths // QUERIES_PER_USER, 1), MOST_TARGETS)
+
+
+def _first_targets(log: Log, rng: np.random.Generator) -> Array:
+    """(Q + 1,) Cut each user's rows into the targets of successive queries, at a random offset."""
+    lengths = log.lengths
+    position = np.arange(len(log.item)) + rng.integers(2**31)
+    is_first = np.append(position % np.repeat(_n_targets(lengths), lengths) == 0, True)
+    is_first[log.indptr] = True
+    return np.flatnonzero(is_first)

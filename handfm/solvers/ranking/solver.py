@@ -1,31 +1,32 @@
-"""One epoch of ranking, which is AdaGrad on the sampled softmax, and its validation by NDCG."""
+"""The ranking solver's epochs, which are AdaGrad on the sampled softmax."""
 
 from __future__ import annotations
 
 import math
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
 
-from handfm import metrics, reference
+from handfm import reference
+from handfm.data.interactions import Interactions
 from handfm.data.layout import aligned_copy, aligned_zeros
-from handfm.data.log import ENOUGH_USERS, MOST_USERS, Interactions, Log, query_rows
 from handfm.data.messages import setting
-from handfm.data.rows import Array
 from handfm.solvers.base import DivergenceError, Metrics, Solver, Stages
 from handfm.solvers.hyperparameters import RankingHyperparameters
 from handfm.solvers.progress import Progress
 from handfm.solvers.ranking import backends
 from handfm.solvers.ranking.batches import Batches
-from handfm.solvers.ranking.weights import BLOCK, RankingWeights
+from handfm.solvers.ranking.validation import Validation
+from handfm.solvers.ranking.weights import ACCUMULATOR, BLOCK, RankingWeights
 
-ACCUMULATOR = 0.1  # AdaGrad's G starts here
-TIME_KEPT = 0.75  # the share of rows with each use of time, so that validation can try without it
+KEPT = 0.6, 0.75, 0.75  # the share of queries with each input, so that validation can try without
 REFIT_LENGTH = 1.5  # the refit averages its second half, so it must go past the best epoch
+LEAST_GAIN = 0.001  # a further epoch must add this share of NDCG to be worth its time
+# While a validation set watches, λ falls in each epoch, and so early stopping also chooses λ.
+L2_DECAY, L2_EPOCH = 0.9, 13  # it is `l2_factors` in this epoch
+INIT_SCALE = 0.3  # of an FM's usual initialization. Rare items keep some of that noise
 
 
 @dataclass
@@ -37,22 +38,26 @@ class Ranking(Solver):
     validation_set: Interactions | None = None
     refit_epochs: int = 0  # the length of the refit, if this solver is for one
 
-    @property
-    def n_rows(self) -> int:
-        return len(self.training_set.log.item)
+    digest = ""  # a checkpoint holds its whole log, which the estimator compares
 
     @property
-    def digest(self) -> str:
-        return self.training_set.digest
+    def n_rows(self) -> int:
+        return self._batches.n_rows
+
+    def has_data_of(self, digest: str, weights: Any) -> bool:
+        return True
 
     def initialize(self, earlier: RankingWeights | None) -> None:
         k, seed = self.hyperparameters.n_factors, self.hyperparameters.random_state
-        blocks = self.training_set.blocks
-        self.weights: RankingWeights = deepcopy(earlier) or RankingWeights.zeros(blocks, k, seed)
+        data = self.training_set
         if earlier is None:
+            self.weights: RankingWeights = RankingWeights.zeros(data.blocks, k, seed)
             self._initialize_params()
-        else:
-            self.weights.moving["V"] = aligned_copy(self.weights.moving["V"])
+        else:  # a checkpoint goes on from its current parameters, and an update from the average
+            self.weights = earlier.grown(data.blocks, data.items)
+            start = earlier.moving or self.weights.mean
+            self.weights.moving = {"w": start["w"].copy(), "V": aligned_copy(start["V"])}
+        self._first_epoch = 0 if data.is_new is None else self.weights.epochs
 
     def refit(self, all_rows: Interactions, best_epoch: int) -> Stages:
         solver = Ranking(self.hyperparameters, all_rows, None, math.ceil(REFIT_LENGTH * best_epoch))
@@ -63,45 +68,49 @@ class Ranking(Solver):
 
     def _initialize_params(self) -> None:
         """Begin as the list of the most popular items. The averaged parameters stay as they are."""
-        weights, counts = self.weights, self._batches.counts
+        weights, (_, item, _, weight) = self.weights, self.training_set.log
         w, V = np.zeros_like(weights.mean["w"]), aligned_zeros(weights.mean["V"].shape, np.float32)
-        log_count = np.log(counts + 0.5)
-        w[: len(counts)] = log_count - log_count.mean()
+        weights.moving, weights.G[...], weights.epochs = {"w": w, "V": V}, ACCUMULATOR, 0
+        blocks, rng = weights.blocks, np.random.default_rng(weights.seed)
+        log_count = np.log(np.bincount(item, weight, blocks.history) + 0.5)
+        # An item that has features and no rows is scored by those features alone.
+        is_logged = np.bincount(item, minlength=blocks.history) > 0
+        has_features = np.diff(self.training_set.items.indptr)[: blocks.history] > 1
+        w[: blocks.history] = (log_count - log_count[is_logged].mean()) * (
+            is_logged | ~has_features
+        )
+        w[blocks.repeats :][:1] = 1  # an item's odds begin in proportion to the user's own count
         # Only the item ids need random vectors to break the symmetry. Unseen features then stay 0.
-        rng = np.random.default_rng(weights.seed)
-        for first in range(0, len(counts), BLOCK):
-            ids = V[: len(counts)][first : first + BLOCK]
-            ids[...] = reference.fm.start(rng, len(ids), 1, V.shape[1])["V"]
-        weights.moving = {"w": w, "V": V, "G": np.full((len(w), 2), ACCUMULATOR, np.float32)}
-        weights.epochs = 0
+        for ids in np.array_split(np.flatnonzero(is_logged), blocks.history // BLOCK + 1):
+            V[ids] = INIT_SCALE * reference.fm.start(rng, len(ids), 1, V.shape[1])["V"]
 
     def epoch(self, progress: Progress) -> Metrics:
         weights, t, summed_loss = self.weights, self.weights.epochs + 1, 0.0
         rate, l2 = float(self.hyperparameters.learning_rate), float(self.hyperparameters.l2_factors)
+        if self.validation_set is not None or self.refit_epochs:
+            l2 *= L2_DECAY ** ((self.refit_epochs / REFIT_LENGTH or t) - L2_EPOCH)
         # As in dropout, a part that is multiplied by a half in use is in half of the training rows.
         keep = weights.params["use"]
-        if self.validation_set is not None:
-            keep = np.array([1, TIME_KEPT, TIME_KEPT] if weights.blocks.has_time else [1, 0, 0])
+        if self.validation_set is not None and weights.blocks.has_time:
+            keep = np.array(KEPT)
         with np.errstate(all="ignore"):
-            for step in self._batches.epoch(np.random.default_rng([weights.seed, t]), keep):
-                summed_loss += self._trainer.step(step, weights.moving["G"], rate, l2)
+            rng = np.random.default_rng([weights.seed, t])
+            for step in self._batches.epoch(rng, keep, weights.decay):
+                summed_loss += self._trainer.step(step, weights.G, rate, l2)
                 progress.advance(len(step.log.item))
-        V = weights.moving["V"]
-        if not max(V.max(), -V.min()) < 1e6:
+        if not all(max(theta.max(), -theta.min()) < 1e6 for theta in weights.moving.values()):
             raise DivergenceError(f"Training diverged. Lower {setting('learning_rate')}.")
-        weights.cache.clear()
         if not self.refit_epochs:
-            weights.average(3 / (t + 2))  # later epochs count for more
+            weights.average(3 / (t - self._first_epoch + 2))  # later epochs count for more
         elif t > self.refit_epochs // 2:  # until then, Ctrl-C leaves the first run's average
             weights.average(1 / (t - self.refit_epochs // 2))
         return {"train_loss": summed_loss / self.n_rows}
 
     def validate(self) -> tuple[Metrics, float]:
-        weights, counts = self.weights, self._batches.counts
-        vectors = weights.item_vectors(self.training_set.items[: len(counts)], counts)
+        weights, items = self.weights, self.training_set.items[: self.weights.blocks.history]
         top = backends.top(self.hyperparameters.backend)
-        ndcg, weights.params["use"][:] = self._validation.best_use(weights.mean["V"], vectors, top)
-        return {"valid_ndcg": ndcg}, -ndcg
+        ndcg, weights.params["use"][:] = self._validation.best_use(weights, items, top)
+        return {"valid_ndcg": ndcg}, -ndcg / (1 + LEAST_GAIN) ** weights.epochs
 
     def finish(self, chosen: Solver) -> None:
         self.weights.moving = {}
@@ -120,41 +129,4 @@ class Ranking(Solver):
     @cached_property
     def _validation(self) -> Validation:
         assert self.validation_set is not None
-        return Validation(self.training_set, self.validation_set.log)
-
-
-DEPTH = 20  # the length of the lists. NDCG@20 is less noisy than NDCG@10
-SCORES_PER_ROW = 100  # with a catalogue so large that ranking would cost more, fewer users count
-USES = list(product([1], (0, 0.5, 1), (0, 1)))  # multipliers of history, recent items and period
-MARGIN = 0.05  # each use of time must add this share of NDCG, as the model was trained with both
-
-
-class Validation:
-    """Ranks the catalogue for the users who are in both the training and the validation set."""
-
-    def __init__(self, training_set: Interactions, later: Log) -> None:
-        past, blocks = training_set.log, training_set.blocks
-        chosen = np.flatnonzero((past.lengths > 0) & (later.lengths > 0))
-        affordable = SCORES_PER_ROW * (len(past.item) + len(later.item)) // blocks.history
-        chosen = chosen[:: -(-len(chosen) // np.clip(affordable, ENOUGH_USERS, MOST_USERS))]
-        self._past, self._later = past.of(chosen), later.of(chosen)
-        latest = np.full(len(chosen), blocks.item_features - 1)
-        self._parts = [  # the history, the recent items and the period, each by itself
-            query_rows(self._past, blocks, latest, np.tile(alone, (len(chosen), 1)))
-            for alone in np.eye(3, dtype=np.float32)[: 3 if blocks.has_time else 1]
-        ]
-        self._parts[0] += training_set.users[chosen]
-        self._uses = USES if blocks.has_time else USES[:1]
-
-    def best_use(self, V: Array, vectors: Array, top: Any) -> tuple[float, tuple[float, ...]]:
-        """Return the best NDCG that any use of time gives, and the use to choose."""
-        parts = [rows @ V for rows in self._parts]  # each is (users, k)
-        queries = np.zeros((len(parts[0]), vectors.shape[1]), np.float32)
-        queries[:, -2] = 1  # for the items' bias
-        ndcg = []
-        for use in self._uses:
-            queries[:, :-2] = sum(times * q for times, q in zip(use, parts, strict=False))
-            best, _ = top(queries, vectors, self._past, min(DEPTH, len(vectors)))
-            ndcg.append(metrics._of_hits(self._later.has(best), self._later.lengths, DEPTH)["ndcg"])
-        penalized = ndcg * (1 - MARGIN) ** np.count_nonzero(self._uses, axis=1)
-        return max(ndcg), self._uses[np.argmax(penalized)]
+        return Validation(self.training_set, self.validation_set.log, self.weights.decay)
