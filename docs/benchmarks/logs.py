@@ -34,6 +34,17 @@ def last_fifth(log: pd.DataFrame, items: Any = None) -> Split:
     return known_only(log[~is_late], log[is_late], items)
 
 
+def last_item(log: pd.DataFrame) -> Split:
+    is_last = log.groupby("user").cumcount(ascending=False) == 0
+    return known_only(log[~is_last], log[is_last])
+
+
+def five_stars(log: pd.DataFrame) -> Split:
+    """Each user's last fifth is the test set, and only its five-star ratings are relevant."""
+    split = last_fifth(log)
+    return split._replace(test=split.test[split.test.weight == 5])
+
+
 def every_fifth(log: pd.DataFrame) -> Split:
     is_test = np.arange(len(log)) % 5 == 4
     return known_only(log[~is_test], log[is_test])
@@ -50,16 +61,18 @@ def new_items(log: pd.DataFrame, items: pd.DataFrame, remainder: int = 0) -> Spl
     return Split(train, test[test.user.isin(train.user)], items, new.to_numpy())
 
 
+def ratings(folder: Path) -> pd.DataFrame:
+    return pd.read_csv(folder / "u.data", sep="\t", names=["user", "item", "weight", "time"])
+
+
 def movielens_100k(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The log, and each film's genres and year."""
-    log = pd.read_csv(folder / "u.data", sep="\t", names=["user", "item", "rating", "time"])
     names = ["item", "title", "released", "video", "url", *GENRES]
     films = pd.read_csv(folder / "u.item", sep="|", names=names, encoding="latin-1")
     genres = ["|".join(np.array(GENRES)[row > 0]) for row in films[GENRES].to_numpy()]
     year = "in " + films.released.fillna("none").str[-4:]
-    return log.drop(columns="rating"), pd.DataFrame(
-        {"item": films.item, "genres": genres, "year": year}
-    )
+    items = pd.DataFrame({"item": films.item, "genres": genres, "year": year})
+    return ratings(folder).drop(columns="weight"), items
 
 
 def movielens_1m(folder: Path) -> pd.DataFrame:
@@ -74,6 +87,24 @@ def groceries() -> tuple[pd.DataFrame, pd.DataFrame]:
         pd.DataFrame(t).rename(columns=names) for t in handfm.datasets.load_groceries()
     )
     return log, products
+
+
+def purchases(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The Complete Journey with every purchase kept, for the products of `groceries`."""
+    products, rows = groceries()[1], pd.read_parquet(folder / "transactions.parquet")
+    name_of = products.item.set_axis(products.item.str.split("#").str[-1].astype(int))
+    item = rows.product_id.map(name_of)
+    log = pd.DataFrame(
+        {"user": rows.household_id, "item": item, "time": rows.transaction_timestamp}
+    )
+    return log[(rows.quantity > 0) & item.notna()], products
+
+
+def amazon(path: Path) -> pd.DataFrame:
+    """Each line has a user, and then their items in order."""
+    lines = (map(int, line.split()) for line in path.read_text().splitlines())
+    rows = [(user, item, time) for user, *items in lines for time, item in enumerate(items)]
+    return pd.DataFrame(rows, columns=["user", "item", "time"])
 
 
 def shop(seed: int = 0, n_users: int = 600, n_items: int = 2000) -> pd.DataFrame:

@@ -3,8 +3,8 @@
     python docs/benchmarks/recommending.py accuracy FOLDER [--only NAME ...]
     python docs/benchmarks/recommending.py speed FOLDER
 
-FOLDER holds MovieLens 100K's u.data and u.item, and MovieLens 1M as ratings.rda.
-It needs pandas, rdata, implicit and lightfm-next.
+FOLDER holds MovieLens 100K's u.data and u.item, MovieLens 1M as ratings.rda, and Amazon's
+Beauty.txt and Sports_and_Outdoors.txt. It needs pandas, rdata, implicit and lightfm-next.
 """
 
 import argparse
@@ -32,6 +32,7 @@ import handfm
 
 SEEDS = (0, 1, 2)
 LIGHTFM_EPOCHS = 30
+DECAYS = (1, 0.97, 0.85, 0.5)
 
 
 class Matrices:
@@ -42,7 +43,7 @@ class Matrices:
         self.items = pd.Index(
             split.train.item.unique() if split.items is None else split.items.item
         )
-        self.X = self.matrix(split.train, 1)
+        self.X = self.matrix(split.train, split.train.get("weight", 1))
 
     def matrix(self, log: pd.DataFrame, values: Any) -> Any:
         where = self.users.get_indexer(log.user), self.items.get_indexer(log.item)
@@ -76,7 +77,10 @@ def ease(data: Matrices, l2: float, decays: tuple[float, ...]) -> Iterator[tuple
     B, log = P / -np.diag(P), data.split.train
     for decay in decays:
         ago = log.groupby("user").time.rank(ascending=False) - 1 if decay < 1 else 0
-        yield (l2, (decay,)), data.ndcg(data.matrix(log, decay ** np.minimum(ago, 200)) @ B)
+        yield (
+            (l2, (decay,)),
+            data.ndcg(data.matrix(log, log.get("weight", 1) * decay ** np.minimum(ago, 200)) @ B),
+        )
 
 
 def fit_als(data: Matrices, factors: int, l2: float) -> Any:
@@ -123,13 +127,17 @@ def tuned(peer: Callable[..., Any], grid: list[Any], valid: Matrices, test: Matr
 
 
 def recommender(split: Split, seed: int = 0, **settings: Any) -> handfm.FMRecommender:
-    column = "time" if "time" in split.train else None
-    return handfm.FMRecommender(time=column, random_state=seed, **settings)
+    columns = {name: name for name in ("time", "weight") if name in split.train}
+    return handfm.FMRecommender(random_state=seed, **columns, **settings)
 
 
 def ndcg_of(model: handfm.FMRecommender, split: Split) -> float:
     top = pd.DataFrame(model.recommend(among=split.among))
     return ndcg(split, top.groupby("user").item.agg(list))
+
+
+def over_seeds(scores: list[float]) -> str:
+    return f"{statistics.mean(scores):.3f} ({min(scores):.3f}–{max(scores):.3f})"
 
 
 def protocols(folder: Path) -> dict[str, Callable[[], tuple[Split, Split]]]:
@@ -154,6 +162,9 @@ def protocols(folder: Path) -> dict[str, Callable[[], tuple[Split, Split]]]:
     def million() -> tuple[Split, Split]:
         return (test := logs.every_fifth(logs.movielens_1m(folder))), logs.every_fifth(test.train)
 
+    def amazon(name: str) -> tuple[Split, Split]:
+        return (test := logs.last_item(logs.amazon(folder / name))), logs.last_item(test.train)
+
     return {
         "MovieLens 100K": partial(films, True),
         "MovieLens 100K, no times": partial(films, False),
@@ -161,6 +172,8 @@ def protocols(folder: Path) -> dict[str, Callable[[], tuple[Split, Split]]]:
         "Groceries": lambda: by_time(*logs.groceries(), "2017-11-01", "2017-09-01"),
         "Synthetic shop": lambda: by_time(logs.shop(seed=1), None, 670, 610),
         "MovieLens 1M, no times": million,
+        "Amazon Beauty": partial(amazon, "Beauty.txt"),
+        "Amazon Sports": partial(amazon, "Sports_and_Outdoors.txt"),
     }
 
 
@@ -173,13 +186,13 @@ def accuracy(folder: Path, only: list[str] | None) -> Iterator[list[str]]:
         ours = [ndcg_of(model, split) for model in models]
         chosen = [(model.best_epoch_, model.time_weights_) for model in models]
         print(name, ours, chosen, file=sys.stderr, flush=True)
-        row = [name, f"{statistics.mean(ours):.3f} ({min(ours):.3f}–{max(ours):.3f})"]
+        row = [name, over_seeds(ours)]
         data = Matrices(valid_split), Matrices(split)
         if split.among is not None:  # only LightFM can score a cold-start item
             grid = [(factors, True, (3, 10, 30)) for factors in (10, 64)]
             row += ["", "", tuned(lightfm, grid, *data)]
         else:
-            decays = (1, 0.97, 0.85) if "time" in split.train else (1,)
+            decays = DECAYS if "time" in split.train else (1,)
             row.append(tuned(ease, [(l2, decays) for l2 in (200, 700, 2500)], *data))
             row.append(tuned(als, [(16, 10), (64, 30)], *data))
             grid = [(10, False, (3, 10, 20)), (64, split.items is not None, (3, 10))]
@@ -243,10 +256,30 @@ def speed(folder: Path) -> Iterator[list[str]]:
     peer = f"LightFM, 64 factors, {LIGHTFM_EPOCHS} epochs"
     yield row("Groceries: the whole default fit", ours, peer, whole)
 
-    peers = partial(fit_als(data, 64, 10).recommend, np.arange(len(data.users)), data.X, 10)
-    turns = [[measuring.timed(call) for call in (model.recommend, peers)] for _ in range(15)]
-    ours, theirs = np.median(turns, axis=0)
-    yield row("Groceries: the top ten for every user", ours, "implicit, 64 factors", theirs)
+    als, peer = fit_als(data, 64, 10), "implicit, 64 factors"
+    ours, theirs = in_turns(
+        model.recommend, partial(als.recommend, np.arange(len(data.users)), data.X), 15
+    )
+    yield row("Groceries: the top ten for every user", ours, peer, theirs)
+    # implicit takes the user's row of the matrix, and cutting that out is not timed.
+    user = data.users[7]
+    ours, theirs = in_turns(
+        partial(model.recommend, user), partial(als.recommend, 7, data.X[7]), 2001
+    )
+    yield row("Groceries: one request for a known user", ours, peer, theirs)
+
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"user": rng.integers(20_000, size=10**6), "item": np.arange(10**6) // 2})
+    split, among = Split(log, log), rng.permutation(500_000)[:200_000]
+    model, data = recommender(split, max_epochs=1).fit(log), Matrices(split)
+    peers = partial(fit_als(data, 64, 10).recommend, 0, data.X[0], items=among)
+    ours, theirs = in_turns(partial(model.recommend, log.user[0], among=among), peers, 15)
+    yield row("One request among 200,000 of 500,000 items", ours, peer, theirs)
+
+
+def in_turns(ours: Callable[[], Any], theirs: Callable[[], Any], n: int) -> Any:
+    """The median times of two calls that take turns."""
+    return np.median([[measuring.timed(ours), measuring.timed(theirs)] for _ in range(n)], axis=0)
 
 
 def main() -> None:
