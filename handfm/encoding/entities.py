@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import unicodedata
+from array import array
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
@@ -46,10 +48,10 @@ def ids_in(given: Any, name: str) -> Any:
         raise TypeError(f"{name} must be a list of ids, and is a table. Pass its column of ids.")
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         return [given]
-    array = numeric_array(given)
-    if array is not None and array.dtype.kind in "iu" and np.can_cast(array.dtype, np.int64):
-        return array.astype(np.int64, copy=False).ravel()
-    return as_list(given if array is None else array.ravel())
+    numbers = numeric_array(given)
+    if numbers is not None and numbers.dtype.kind in "iu" and np.can_cast(numbers.dtype, np.int64):
+        return numbers.astype(np.int64, copy=False).ravel()
+    return as_list(given if numbers is None else numbers.ravel())
 
 
 def as_array(given: Any, name: str = "the ids") -> Array:
@@ -147,18 +149,29 @@ class Entities:
         """Return each id's place, or -1. An id that is written in one way matches its others."""
         if not len(self.ids):
             return np.full(len(ids), -1, np.int32)
-        if len(ids) > 100 and getattr(ids, "dtype", None) == self.ids.dtype == np.int64:
+        is_long = len(ids) > 1000
+        if is_long and self.ids.dtype == np.int64 and isinstance(ids, list):
+            with suppress(TypeError, OverflowError):  # unless they are all whole numbers
+                ids = np.asarray(array("q", ids))
+        if is_long and getattr(ids, "dtype", None) == self.ids.dtype == np.int64:
             (known, place), order = self._sorted, np.argsort(ids)  # a search in order is quicker
             found = np.searchsorted(known, asked := ids[order]).clip(max=len(known) - 1)
             places = np.empty(len(ids), np.int32)
             places[order] = np.where(known[found] == asked, place[found], -1)
             return places
+        # Many requests have the same long list, such as the items in stock.
+        last_ids, places = vars(self).get("_last_found", (None, None))
+        with suppress(TypeError, ValueError):  # pandas's NA can't be compared
+            if is_long and isinstance(ids, list) and ids == last_ids:
+                return places.copy()
         try:
             places = np.fromiter(map(self._places.get, ids, repeat(-1)), np.int32, len(ids))
         except TypeError:  # `as_id` explains what is wrong with a value that can't be hashed
             places = np.full(len(ids), -1, np.int32)
         if places.min(initial=0) < 0:
             self._find_other_spellings(ids, places, name)
+        if is_long:
+            vars(self)["_last_found"] = list(ids), places.copy()
         return places
 
     def _find_other_spellings(self, ids: Any, places: Array, name: str) -> None:

@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 from handfm.data.rows import Array
 from handfm.kernels.jit import compiled, inlined
-from handfm.kernels.primitives import sqrt, total, width, zero
+from handfm.kernels.primitives import prefetch, sqrt, total, width, zero
+
+PREFETCH_DISTANCE = 8  # in vectors
 
 
 class Gradient(NamedTuple):
@@ -32,6 +34,7 @@ def descend(w: Array, V: Any, G: Array, gradient: Gradient, rate: float, l2: flo
     k = width(V)
     for slot in range(1, gradient.feature[0] + 1):
         j = gradient.feature[slot]
+        prefetch(V, gradient.feature[min(slot + PREFETCH_DISTANCE, gradient.feature[0])])
         d_w, d_V = gradient.d_w[slot], gradient.d_V[slot] + l2 * V[j]  # OPT.1
         G[j, 0] += d_w * d_w  # OPT.3
         G[j, 1] += total(d_V * d_V) / k  # OPT.3

@@ -12,9 +12,7 @@ from handfm.data.interactions import SHARED, Blocks, Step
 from handfm.data.rows import Array
 from handfm.kernels.jit import compiled, inlined
 from handfm.kernels.primitives import prefetch, total, zero
-from handfm.kernels.sparse_gradient import Gradient, slot_of
-
-PREFETCH_DISTANCE = 8  # in vectors
+from handfm.kernels.sparse_gradient import PREFETCH_DISTANCE, Gradient, slot_of
 
 
 class Model(NamedTuple):

@@ -167,3 +167,14 @@ def test_the_commands_run_a_shops_day(tmp_path, monkeypatch, capsys):
     assert "gap.csv, line 3" in shell.refusal("recommend m.npz --among gap.csv")
     rows.rename(columns={"user": "who"}).to_csv("who.csv", index=False)
     assert "no column 'user'" in shell.refusal("recommend m.npz --among who.csv")
+
+
+@pytest.mark.parametrize("name", [int, "sku{}".format])
+def test_a_long_filter_that_is_edited_between_requests_is_read_again(name):
+    ids = [name(n) for n in range(1500)]
+    model = fit({"user": np.arange(3000) % 50, "item": ids * 2}, max_epochs=1)
+    in_stock = ids[:1200]
+    for sold_out in (0, 0, 700):
+        in_stock[sold_out] = ids[-1 - sold_out // 700]
+        listed = model.recommend(1, n=1500, among=in_stock, exclude_seen=False)["item"]
+        assert sorted(listed) == sorted(in_stock)

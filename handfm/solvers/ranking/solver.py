@@ -26,6 +26,7 @@ REFIT_LENGTH = 1.5  # the refit averages its second half, so it must go past the
 LEAST_GAIN = 0.001  # a further epoch must add this share of NDCG to be worth its time
 # While a validation set watches, λ falls in each epoch, and so early stopping also chooses λ.
 L2_DECAY, L2_EPOCH = 0.9, 13  # it is `l2_factors` in this epoch
+REPEATS_L2 = 5  # λ's multiplier with repeats, where V could otherwise memorize each user's counts
 INIT_SCALE = 0.3  # of an FM's usual initialization. Rare items keep some of that noise
 
 
@@ -87,6 +88,7 @@ class Ranking(Solver):
     def epoch(self, progress: Progress) -> Metrics:
         weights, t, summed_loss = self.weights, self.weights.epochs + 1, 0.0
         rate, l2 = float(self.hyperparameters.learning_rate), float(self.hyperparameters.l2_factors)
+        l2 *= REPEATS_L2 if weights.blocks.has_repeats else 1
         if self.validation_set is not None or self.refit_epochs:
             l2 *= L2_DECAY ** ((self.refit_epochs / REFIT_LENGTH or t) - L2_EPOCH)
         # As in dropout, a part that is multiplied by a half in use is in half of the training rows.
