@@ -22,9 +22,10 @@ from handfm.course.lesson import (
     show_figure,
     show_source,
 )
+from handfm.data.log import Log
 from handfm.kernels import ranking as kernel
+from handfm.kernels import towers
 from handfm.reference import fm, ranking
-from handfm.reference.ranking import query_rows
 
 begin()
 rng = np.random.default_rng(0)
@@ -217,7 +218,7 @@ assert np.abs(slopes).max() > 0.01 and np.allclose(d_V, slopes, rtol=0, atol=1e-
 print(f"All {d_V.size} derivatives agree with the complex step to within 1e-12.")
 
 # %% [markdown]
-# ## A user is what they took
+# ## A user is their history
 #
 # A vector for each user's id knows nothing of someone who arrived this morning. So `FMRecommender`
 # has no such vector. Each item gets a second feature, "has taken $i$", and the query holds the
@@ -229,26 +230,30 @@ print(f"All {d_V.size} derivatives agree with the complex step to within 1e-12."
 # $$
 #
 # If the log has times, a third feature says "took $i$ **recently**". Only strictly earlier items
-# have it. Its value fades with the number of items taken since, and these values too are scaled to
+# have it. Its value falls with the number of items taken since, and these values too are scaled to
 # unit length:
 #
 # $$
-# x \propto 0.9^{\,\text{items since}} \tag{RANK.4}
+# x \propto 1 / (1 + \text{items since}) \tag{RANK.4}
 # $$
 #
 # One more entry names the **period** in which the row falls, for seasons and fashions. Time helps
-# on some logs and hurts on others, so `fit` lets held-out rows choose which of the two to use.
+# on some logs and hurts on others, so `fit` lets a validation set choose which of the two to use.
+#
+# A rare item has too few rows to learn three vectors. So a past item also brings its own id and
+# features into the query, which adds a share of its $v$ to $q$. This is **parameter sharing**: what
+# the model learns of an item as a candidate also describes the users who took it.
 
 # %%
-show_source(query_rows, "RANK.3", "RANK.4")
+show_source(ranking.past_items, "RANK.3", "RANK.4")
 
 # %% [markdown]
 # Written out, a user's $n$ queries have $n^2$ entries. The kernel sums the history once and
-# subtracts each target in turn, which is lesson 2's trick again. It keeps the recent items as a
-# running sum.
+# subtracts the targets from that sum, which is lesson 2's trick again. In a long history, up to
+# eight successive rows are the targets of one query, so they also share its scores and its $Z$.
 
 # %%
-show_source(kernel.forward, "RANK.3", "RANK.4")
+show_source(towers.forward, "RANK.3", "RANK.4")
 
 # %% [markdown]
 # ## Train, and look
@@ -337,6 +342,84 @@ print(f"NDCG@10 among products that nobody has bought: {cold['ndcg']:.3f}")
 print(f"In the order of their ids, as none is more popular: {cold['popular_ndcg']:.3f}")
 
 # %% [markdown]
+# ## Buying again
+#
+# So far, a list has held only new items. But most of a grocery basket has been bought before, and a
+# household's own counts predict it better than any 64 factors can. An FM takes such knowledge as
+# features. With `repeats=True`, an item that the user has taken $n$ times gets two more entries:
+#
+# $$
+# x_\text{often} = \log(1 + 4n) \qquad x_\text{lately} = 1 \tag{RANK.11}
+# $$
+#
+# The logarithm suits the softmax: with $w = 1$, it multiplies the item's odds by $1 + 4n$. The
+# second entry is one of nine features, according to whether the last purchase was 0, 1, 2 to 3,
+# 4 to 7, or more baskets ago. In a log with no times, that number is always 0.
+
+# %%
+show_source(ranking.repeat_entries, "RANK.11")
+
+# %% [markdown]
+# These entries interact with all the others. Their interaction with the item is what learns that
+# milk is bought again and a kettle is not. They depend on both the user and the item, so the one
+# matrix product can't include them. But only a user's own items have them, and the kernel adds
+# their terms to just those scores.
+
+# %%
+show_source(kernel.repeat_score)
+show_source(kernel.repeat_backward)
+
+# %% [markdown]
+# The definition is still lesson 2's loops. Here features 6 and 7 stand for the two entries.
+
+# %%
+row = (query[0] + items[0]) * (j < 6)
+x = ranking.repeat_entries(np.array([3]), np.array([2]))[1][0]  # three times, two baskets ago
+often, lately, others = x[0] * params["V"][6], params["V"][7], row @ params["V"]
+terms = x @ params["w"][6:] + (often + lately) @ others + often @ lately
+by_loops = [fm.score_by_loops(params, j, j, values) for values in (row, np.append(row[:6], x))]
+
+assert np.isclose(by_loops[1] - by_loops[0], terms)
+print(f"The two entries add {by_loops[1] - by_loops[0]:.4f}, and their terms sum to {terms:.4f}")
+
+# %% [markdown]
+# In this synthetic shop, each customer buys two of the staples 0 to 29 in most weeks, and one of
+# the durables 30 to 59 that they do not yet own. Nothing tells the model which kind an item is.
+
+# %%
+purchases = []
+for customer in range(100):
+    staples, durables = rng.permutation(30)[:2], 30 + rng.permutation(30)
+    for week in range(12):
+        bought = [*staples[rng.random(2) < 0.8], durables[week]]
+        purchases += [{"user": customer, "item": item, "time": week} for item in bought]
+shop = FMRecommender(time="time", repeats=True, random_state=0).fit(purchases)
+
+for kind, item in (("staple", staples[0]), ("durable", durables[0])):
+    why = dict(zip(*shop.explain(customer, item).values(), strict=True))
+    term = next(term for term in why if term.startswith("bought before"))
+    assert (why[term] > 0) == (kind == "staple")
+    print(f"A {kind}: {term} adds {why[term]:+.1f}")
+
+# %% [markdown]
+# ## Weights
+#
+# A row may carry a quantity, a play count or a rating $r$. One listener with a thousand plays of a
+# song must not outweigh a thousand listeners, so weights above the median $\tilde r$ are damped:
+#
+# $$
+# y = \begin{cases} r / \tilde r & r \le \tilde r \\
+#   1 + \log(r / \tilde r) & r > \tilde r \end{cases} \tag{RANK.12}
+# $$
+#
+# $y$ multiplies the row's loss, and so its gradient in RANK.8. It also multiplies the item's values
+# in RANK.3 and RANK.4, before they are scaled to unit length, and $n$ in RANK.11 is a sum of $y$.
+# A row with a weight of 0 teaches nothing, but its item stays off that user's lists.
+
+# %%
+show_source(Log.damped, "RANK.12")
+
+# %% [markdown]
 # ## A random split flatters
 #
 # Hold out as many rows as before, but at random, and the same model looks far better.
@@ -355,7 +438,7 @@ for split, figures in {"Later rows: ": honest, "Random rows:": flattering}.items
 # households had first bought long before October: that is why the popular list gains too. A model
 # in use has only the past, so test it on later rows.
 #
-# The manual's [page on recommending](../docs/recommending.md) goes from a raw log to a served list.
+# The manual's [page on recommending](../docs/recommending.md) follows a shop's day.
 #
 # ## Exercises
 #

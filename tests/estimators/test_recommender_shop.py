@@ -41,9 +41,9 @@ def test_lists_begin_with_what_a_user_buys_again(columns):
 
 def test_it_learns_which_items_are_bought_again_and_after_how_long(shop):
     top = pd.DataFrame(shop.recommend(n=N_ITEMS))
-    bought = top.merge(WEEKS[["user", "item"]].drop_duplicates())
-    staples, durables = (bought["rank"][(bought.item >= 30) == kind] for kind in (False, True))
-    assert staples.mean() < 2 and durables.mean() > 35  # the other durables come in between
+    was_bought = top.index.isin(top.reset_index().merge(WEEKS)["index"])
+    rank = top.groupby([top.item >= 30, was_bought])["rank"].mean()  # by (is durable, was bought)
+    assert rank[False, True] < 2 and rank[True, True] > 2 * rank[True, False]
     user, visit = np.divmod(np.arange(1600), 16)  # each user goes round four items of their own
     rounds = np.array([np.random.default_rng(u).permutation(N_ITEMS)[:4] for u in range(100)])
     model = fit({"user": user, "item": rounds[user, visit % 4], "time": visit}, repeats=True)
