@@ -52,7 +52,7 @@ class Matrices:
 
     def features(self) -> Any:
         """Each item's id, and the features that handfm gets."""
-        rows = handfm.Encoder().fit_transform(self.split.items.drop(columns="item"))
+        rows = handfm.Encoder(min_count=2).fit_transform(self.split.items.drop(columns="item"))
         return sparse.hstack([sparse.identity(len(self.items)), rows.tocsr()], "csr", np.float32)
 
     def ndcg(self, scores: np.ndarray) -> float:

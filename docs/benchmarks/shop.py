@@ -60,7 +60,7 @@ def weights(folder: Path) -> Iterator[list[str]]:
 
 
 def visitors(folder: Path) -> Iterator[list[str]]:
-    log, products = logs.groceries()
+    log, _ = logs.groceries()
     is_visitor, is_later = log.user % 10 == 0, log.time >= CUT
     train, test = log[~is_visitor & ~is_later], log[is_visitor & is_later]
     split = logs.Split(train, test[test.item.isin(train.item)])
@@ -74,7 +74,7 @@ def visitors(folder: Path) -> Iterator[list[str]]:
 def update(path: Path, day: pd.DataFrame, products: pd.DataFrame) -> None:
     model = handfm.load(path)
     is_new = products.item.isin(day.item) & ~products.item.isin(model.items_)
-    model.partial_fit(day, items=products[is_new] if is_new.any() else None).save(path)
+    model.partial_fit(day, items=products[is_new]).save(path)
 
 
 def updates(folder: Path) -> Iterator[list[str]]:

@@ -78,8 +78,8 @@ def _places(items: Entities, ids: Any, name: str) -> Array:
         for id in unknown if name == "exclude" else ():
             if reason := _why_it_is_no_new_id(id, items):
                 raise ValueError(
-                    f"{setting(name)} has {values.shown(id)}, which is no item and {reason}. Give "
-                    f"each id by itself, as in {entities.quoted(items.ids[:2])}."
+                    f"{setting(name)} has {values.shown(id)}, which is not the id of an item. "
+                    f"It {reason}. Give each id by itself, as in {entities.quoted(items.ids[:2])}."
                 )
         names = entities.quoted(unknown, len(missing))
         warn(f"The model has no items {names}, so they are left out of {setting(name)}.")
@@ -93,9 +93,9 @@ def _why_it_is_no_new_id(id: Id, items: Entities) -> str | None:
     pieces = [text, *re.split(r"[,;|\n\t]", text), *prefixes]
     words = text.strip("[](){}").split()
     if not known.isdisjoint(piece.strip("[](){}'\" ") for piece in pieces):
-        return "has one in it, with other ids, quotes or capitals"
+        return "contains one, but with other text, quotes or capitals"
     if known.issuperset(word.strip("'\"") for word in words):
-        return "looks like several"
+        return "looks like several ids"
     if _FILE_NAME.fullmatch(text):
         return "looks like the name of a file that can't be read"
     if items.kinds_of_id == {not text.lstrip("-").isdecimal()}:

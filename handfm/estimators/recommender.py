@@ -13,6 +13,7 @@ from handfm.data.limits import require_memory
 from handfm.data.log import Offsets
 from handfm.data.messages import either, setting, warn
 from handfm.data.rows import Array
+from handfm.encoding import frames
 from handfm.encoding.catalogue import Catalogue
 from handfm.encoding.encoder import Encoder
 from handfm.encoding.log_columns import Columns
@@ -52,13 +53,14 @@ class FMRecommender(Base, RankingHyperparameters):
     learning_rate : float
         AdaGrad's, which has one sum of squares for each vector.
     l2_factors : float
-        λ: each step adds ½λ‖V[j]‖² to its loss, for each feature j that it has.
+        λ: each step adds ½λ‖V[j]‖² to its loss, for each feature j that it has. Early stopping
+        tries values around this one, and `repeats` multiplies it by 5.
     dropout : float
         The probability that a factor of the query is dropped in training.
     max_epochs : int
     early_stopping : bool
-        Let a validation set choose the number of epochs and the uses of time, and then train
-        further on all rows. A log with under 20 users to validate on trains for `max_epochs`.
+        Let a validation set choose the number of epochs, λ and the uses of time, and then train
+        again on all rows. A log with under 20 users to validate on trains for `max_epochs`.
     validation_fraction : float
         The share of rows in the validation set: the latest ones or, without times, random ones.
     patience : int
@@ -158,7 +160,8 @@ class FMRecommender(Base, RankingHyperparameters):
         self._require_same_model(previous)
         catalogue, added = previous.schema.with_log(log, self._columns())
         for name, table in (("users", users), ("items", items)):
-            catalogue = catalogue if table is None else catalogue.with_features(name, table)
+            is_empty = table is None or (frames.is_table(table) and not frames.n_rows(table))
+            catalogue = catalogue if is_empty else catalogue.with_features(name, table)
         self._require_memory(catalogue)
         fixed = {"warm_start": True, "early_stopping": False, "max_epochs": UPDATE_EPOCHS}
         try:

@@ -263,3 +263,8 @@ def test_a_failed_update_changes_nothing(update, words, monkeypatch):
 def test_bad_weights_are_named(log, words):
     with pytest.raises(ValueError, match=words):
         FMRecommender(weight="n").fit(log)
+
+
+def test_a_day_may_have_no_new_products():
+    one, other = (fit(items=ITEMS).partial_fit(PAIRS[:9], items=t) for t in (None, ITEMS[:0]))
+    assert same(one.recommend(), other.recommend())
