@@ -66,7 +66,7 @@ def read_weights(cells: Cells) -> Array:
         numbers = np.array(cells.read(values.number_or_word), np.float64)[cells.codes]
     if not (is_valid := (numbers >= 0) & (numbers < np.inf)).all():
         cell = cells.distinct[cells.codes[row := int(is_valid.argmin())]]
-        shown = "missing" if values.category(cell) is None else values.shown(cell)
+        shown = "missing" if cell is None or cell != cell else values.shown(cell)
         problem = (
             f"the weight is {shown}. Give a finite number, 0 or more. A return or a "
             "dislike is 0, and each type of event needs a number."
