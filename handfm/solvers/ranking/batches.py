@@ -1,7 +1,7 @@
 """The mini-batches of an epoch: their queries, their sampled negatives, and their dropout."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -52,12 +52,15 @@ class Batches:
         probability = counts**SAMPLING_POWER / np.sum(counts**SAMPLING_POWER)
         self._cumulative = np.cumsum(probability)[: data.log.item.max()]
         with np.errstate(divide="ignore"):  # an item with no rows is never drawn
-            self._log_expected = np.log(probability * hyperparameters.n_negatives).astype(
-                np.float32
-            )
+            self._log_expected = np.log(probability * hyperparameters.n_negatives).astype("f")
 
     def epoch(self, rng: np.random.Generator, keep: Array, decay: Array) -> Iterator[Step]:
         """Yield each row once. A query has history, recent items and period by chance `keep`."""
+        steps = self._steps(rng, keep, decay)
+        while some := list(islice(steps, 32)):  # they are made faster while the cache is warm
+            yield from some
+
+    def _steps(self, rng: np.random.Generator, keep: Array, decay: Array) -> Iterator[Step]:
         M, dropout = self._hyperparameters.n_negatives, self._hyperparameters.dropout
         # Each step takes a slice of these masks, which is far quicker than drawing its own.
         uniform = rng.random((self._most_rows + 4096, self._hyperparameters.n_factors), np.float32)
