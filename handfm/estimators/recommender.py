@@ -259,7 +259,7 @@ class FMRecommender(Base, RankingHyperparameters):
 
         Returns ndcg, recall, precision and coverage, as `handfm.metrics` defines them, and each
         again as popular_ndcg and so on for the items that are popular now. They are for the
-        `users` who have a history. Any other users have the same keys after "cold_start_".
+        `users` who have a history. Any other users have keys such as `cold_start_ndcg`.
         `rows_left_out` have such a user, a weight of 0, or an item that is not eligible.
         """
         state, filters = self._ready(), (among, exclude, exclude_seen)
