@@ -52,11 +52,14 @@ def repeats(folder: Path) -> Iterator[list[str]]:
 
 
 def weights(folder: Path) -> Iterator[list[str]]:
-    split = logs.five_stars(logs.ratings(folder))
-    ours = [ndcg_of(recommender(split, seed).fit(split.train), split) for seed in SEEDS]
-    grid = [(l2, DECAYS) for l2 in (700, 2500, 8000, 25000)]
-    theirs = tuned(ease, grid, Matrices(logs.five_stars(split.train)), Matrices(split))
-    yield ["Ratings as weights", over_seeds(ours), "EASE on the same weights", theirs]
+    test = logs.five_stars(logs.ratings(folder))
+    timed = logs.five_stars(test.train), test
+    untimed = [split._replace(train=split.train.drop(columns="time")) for split in timed]
+    for name, (valid, split), decays in (("", timed, DECAYS), (", no times", untimed, (1,))):
+        ours = [ndcg_of(recommender(split, seed).fit(split.train), split) for seed in SEEDS]
+        grid = [(l2, decays) for l2 in (700, 2500, 8000, 25000)]
+        theirs = tuned(ease, grid, Matrices(valid), Matrices(split))
+        yield [f"Ratings as weights{name}", over_seeds(ours), "EASE on the same weights", theirs]
 
 
 def visitors(folder: Path) -> Iterator[list[str]]:
