@@ -22,7 +22,6 @@ from handfm.course.lesson import (
     show_figure,
     show_source,
 )
-from handfm.data.log import Log
 from handfm.kernels import ranking as kernel
 from handfm.kernels import towers
 from handfm.reference import fm, ranking
@@ -404,12 +403,12 @@ for kind, item in (("staple", staples[0]), ("durable", durables[0])):
 # %% [markdown]
 # ## Weights
 #
-# A row may carry a quantity, a play count or a rating $r$. One listener with a thousand plays of a
-# song must not outweigh a thousand listeners, so weights above the median $\tilde r$ are damped:
+# A row may carry a quantity, a play count or a rating. Let $r$ be that weight over the median one.
+# One listener with a thousand plays of a song must not outweigh a thousand listeners, so we keep
+# $y = r$ up to the median, and damp the weights above it:
 #
 # $$
-# y = \begin{cases} r / \tilde r & r \le \tilde r \\
-#   1 + \log(r / \tilde r) & r > \tilde r \end{cases} \tag{RANK.12}
+# y = 1 + \log r \tag{RANK.12}
 # $$
 #
 # $y$ multiplies the row's loss, and so its gradient in RANK.8. It also multiplies the item's values
@@ -417,7 +416,7 @@ for kind, item in (("staple", staples[0]), ("durable", durables[0])):
 # A row with a weight of 0 teaches nothing, but its item stays off that user's lists.
 
 # %%
-show_source(Log.damped, "RANK.12")
+show_source(ranking.damp, "RANK.12")
 
 # %% [markdown]
 # ## A random split flatters

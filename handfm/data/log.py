@@ -67,10 +67,7 @@ class Log(NamedTuple):
         return first[pair]
 
     def damped(self, typical: float) -> Log:
-        """Measure weights against a typical one, and let the larger ones grow logarithmically."""
-        ratio = self.weight / np.float64(typical)
-        weight = np.minimum(ratio, 1).clip(1e-3) + np.log(np.maximum(ratio, 1))  # RANK.12
-        return self._replace(weight=(weight * (ratio > 0)).astype(np.float32))
+        return self._replace(weight=damp(self.weight / np.float64(typical)))
 
     def popularity(self, n_items: int) -> Array:
         """(items,) the weight of each item's users, where older interactions count for less.
@@ -98,6 +95,12 @@ class Log(NamedTuple):
             )
 
         return counted(age >= 0, max(HALF_LIVES[::-1], key=log_likelihood))
+
+
+def damp(r: Array) -> Array:
+    """Let weights grow logarithmically above a typical one, where their ratio r to it is 1."""
+    y = np.where(r > 1, 1 + np.log(np.maximum(r, 1)), r)  # RANK.12
+    return (np.maximum(y, 1e-3) * (r > 0)).astype(np.float32)  # a positive weight stays positive
 
 
 def user_weights(log: Log) -> Array:

@@ -17,6 +17,7 @@ import numpy as np
 
 from handfm.data.interactions import RECENCY
 from handfm.data.log import Log, Offsets
+from handfm.data.log import damp as damp  # for the lesson
 from handfm.data.rows import Array, spans
 from handfm.reference.batch import Arrays
 
