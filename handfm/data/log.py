@@ -66,6 +66,10 @@ class Log(NamedTuple):
         _, first, pair = np.unique(key, return_index=True, return_inverse=True)
         return first[pair]
 
+    def is_repeat(self) -> Array:
+        """(rows,) whether an earlier row has the same user and item."""
+        return self.first_of_pair() != np.arange(len(self.item))
+
     def damped(self, typical: float) -> Log:
         return self._replace(weight=damp(self.weight / np.float64(typical)))
 
@@ -76,7 +80,7 @@ class Log(NamedTuple):
         """
         # A user who takes an item again and again counts once, at the latest time.
         latest = self.take(np.arange(len(self.item))[::-1], self.indptr[-1] - self.indptr[::-1])
-        latest = latest.where(latest.first_of_pair() == np.arange(len(self.item)))
+        latest = latest.where(~latest.is_repeat())
         _, time, counts = np.unique(latest.time, return_inverse=True, return_counts=True)
         age = 1 - np.cumsum(counts)[time] / len(time)  # the share of the rows that came later
         weight = latest.weight * user_weights(latest)[latest.user]

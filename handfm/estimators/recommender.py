@@ -121,10 +121,7 @@ class FMRecommender(Base, RankingHyperparameters):
         tables = {name: t for name, t in (("users", users), ("items", items)) if t is not None}
         catalogue = Catalogue.read(log, self._columns(), bool(self.repeats), tables, self.encoder)
         self._require_memory(catalogue)
-        if (
-            self.repeats
-            and (catalogue.log.first_of_pair() == np.arange(len(catalogue.log.item))).all()
-        ):
+        if self.repeats and not catalogue.log.is_repeat().any():
             warn(
                 f"No user has an item twice, so {setting('repeats', True)} learns that nothing is "
                 "taken again. Give a row for each purchase, and not their totals."

@@ -64,8 +64,7 @@ def read_state(saved: Archive, own_model: Any) -> FittedState:
     migrations.upgrade_archive(saved)
     header = saved.header
     state = recommender.read(saved) if "blocks" in header else supervised.read(saved, own_model)
-    if "blocks" in header:
-        migrations.upgrade_recommender(saved, state)
+    migrations.upgrade_recommender(saved, state)
     state.history, state.passes = ([*map(dict, header[key])] for key in ("history", "passes"))
     state.best_epoch = int(header["best_epoch"])
     state.weights.seed, state.weights.epochs = int(header["seed"]), int(header["epochs"])

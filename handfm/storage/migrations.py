@@ -72,10 +72,10 @@ def _from_recommender_2(saved: Archive, header: Header) -> None:
 
 def upgrade_recommender(saved: Archive, state: Any) -> None:
     """Before version 3, a past item had only vectors of its own. Subtract what is now added."""
+    if "blocks" not in saved.header or saved.header["version"] >= 3:
+        return
     blocks, weights = state.schema.blocks, state.weights
-    for params in (
-        filter(None, (weights.mean, weights.moving)) if saved.header["version"] < 3 else ()
-    ):
+    for params in filter(None, (weights.mean, weights.moving)):
         v = state.schema.item_rows[: blocks.history] @ params["V"]
         for n in range(1 + blocks.has_time):
             params["V"][blocks[n] : blocks[n + 1]] -= SHARED[n] * v

@@ -103,15 +103,11 @@ class Batches:
             )
 
 
-def _n_targets(lengths: Array) -> Array:
-    """(users,) how many rows are the targets of each query."""
-    return np.minimum(np.maximum(lengths // QUERIES_PER_USER, 1), MOST_TARGETS)
-
-
 def _first_targets(log: Log, rng: np.random.Generator) -> Array:
     """(Q + 1,) Cut each user's rows into the targets of successive queries, at a random offset."""
     lengths = log.lengths
+    n_targets = np.minimum(np.maximum(lengths // QUERIES_PER_USER, 1), MOST_TARGETS)  # (users,)
     position = np.arange(len(log.item)) + rng.integers(2**31)
-    is_first = np.append(position % np.repeat(_n_targets(lengths), lengths) == 0, True)
+    is_first = np.append(position % np.repeat(n_targets, lengths) == 0, True)
     is_first[log.indptr] = True
     return np.flatnonzero(is_first)
