@@ -20,6 +20,7 @@ from handfm.estimators.classes import (
 from handfm.estimators.loading import load, load_libffm_model, save_libffm_model
 from handfm.estimators.own import Classifier, Regressor
 from handfm.estimators.recommender import FMRecommender
+from handfm.export import save_onnx
 from handfm.io.data_file import read_chunks
 from handfm.io.sparse_text import read_libffm, read_libsvm
 from handfm.io.sparse_writing import write_libffm, write_libsvm
@@ -51,6 +52,7 @@ __all__ = [
     "read_libsvm",
     "reference",
     "save_libffm_model",
+    "save_onnx",
     "write_libffm",
     "write_libsvm",
 ]

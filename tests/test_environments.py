@@ -17,7 +17,7 @@ from handfm.data import limits
 def test_importing_loads_nothing_heavy():
     loaded = toys.python("import sys, handfm; print(*sys.modules)").split()
     assert "handfm" in loaded
-    assert not {"numba", "scipy", "pandas", "polars", "sklearn", "matplotlib"} & set(loaded)
+    assert not {"numba", "scipy", "pandas", "polars", "sklearn", "matplotlib", "onnx"} & set(loaded)
 
 
 def test_without_numba_or_any_optional_package(tmp_path):

@@ -21,7 +21,7 @@ LAYERS = [
     {"cli"},
     {"course"},
     {"plots"},
-    {"gradcheck", "datasets"},
+    {"gradcheck", "datasets", "export"},
     {"estimators"},
     {"storage"},
     {"training", "io"},

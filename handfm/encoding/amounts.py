@@ -81,7 +81,7 @@ def _between(low: float, high: float) -> float:
 
 
 SCALED_LIMIT = 10.0  # standard deviations; a larger value is clipped to this
-_NEGLIGIBLE = 1e-30  # a scaled value below this is no entry, and might be 0 in float32
+NEGLIGIBLE = 1e-30  # a scaled value below this is no entry, and might be 0 in float32
 
 
 class Numeric(Column):
@@ -161,7 +161,7 @@ class Scaled(Numeric):
         x = _standardized(numbers, self.centre, self.scale)
         missing = np.isnan(numbers)
         x[missing] = 1.0
-        is_entry = np.abs(x) > _NEGLIGIBLE
+        is_entry = np.abs(x) > NEGLIGIBLE
         features = np.where(missing, self.start, self.start + 1)
         return Entries(features[is_entry], x[is_entry], None if is_entry.all() else is_entry)
 
@@ -170,7 +170,7 @@ class Scaled(Numeric):
         if math.isnan(number):
             return [(self.start, 1.0)]
         x = min(max((number - self.centre) / self.scale, -SCALED_LIMIT), SCALED_LIMIT)
-        return [(self.start + 1, x)] if abs(x) > _NEGLIGIBLE else []
+        return [(self.start + 1, x)] if abs(x) > NEGLIGIBLE else []
 
 
 class Vector(Column):
@@ -211,7 +211,7 @@ class Vector(Column):
     def _entries(self, vectors: Array) -> Entries:
         x = _standardized(vectors, self.centres, self.scales) / math.sqrt(self.size or 1)
         x = np.column_stack((np.isnan(vectors).all(axis=1), x))  # (rows, 1 + size): <missing> first
-        is_entry = np.abs(x) > _NEGLIGIBLE  # one missing number is no entry, as its mean is none
+        is_entry = np.abs(x) > NEGLIGIBLE  # one missing number is no entry, as its mean is none
         return Entries(self.start + np.nonzero(is_entry)[1], x[is_entry], is_entry.sum(axis=1))
 
     def encode(self, cells: Cells) -> Entries:

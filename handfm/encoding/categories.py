@@ -15,7 +15,7 @@ from handfm.encoding.cells import Cells
 from handfm.encoding.column import Column, Entries
 from handfm.encoding.notation import FEW_VALUES, NEARLY_ALL, WORDS, Notation
 
-_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # strftime's follow the locale
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # strftime's follow the locale
 TELLING_CELLS = 100  # in fewer, it is no surprise that nothing repeats
 
 
@@ -186,7 +186,7 @@ class TimePart(Categorical):
             return category
         if self.part == "hour":
             return str(moment.hour)
-        return _WEEKDAYS[moment.weekday()] if self.part == "weekday" else str(moment.date())
+        return WEEKDAYS[moment.weekday()] if self.part == "weekday" else str(moment.date())
 
     def _categories(self, cells: Cells) -> tuple[list[str | None], Array]:
         hours, codes = cells.whole_hours(self.notation)  # far fewer than the times

@@ -17,7 +17,7 @@ _QUOTED = re.compile(r"""(?<![^\s,])('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(([^()]*)\)")  # NumPy 2 prints 3 as np.int64(3)
 _BRACKET = re.compile(r"[][(){}]")
 _WORD = re.compile(r"[^\s,;|]+")
-_PUNCTUATION = "\"'()[]{}<>.:!?*\u2018\u2019\u201c\u201d\u2026"
+PUNCTUATION = "\"'()[]{}<>.:!?*\u2018\u2019\u201c\u201d\u2026"
 MARKS = (
     ";,\u3001\uff0c\n\t/+"  # that may separate items. Two are the commas of Chinese and Japanese
 )
@@ -47,7 +47,7 @@ class Pieces:
 def items(value: Any, separator: str, is_literal: bool = False) -> Any:
     """The values in a cell. Literal text is split, even if it looks like a printed list."""
     if isinstance(value, str) and separator == WORDS:
-        words = (word.strip(_PUNCTUATION) for word in _WORD.findall(value.casefold()))
+        words = (word.strip(PUNCTUATION) for word in _WORD.findall(value.casefold()))
         return [] if values.is_missing(value) else list(dict.fromkeys(words))[:MOST_WORDS]
     if isinstance(value, str):
         found = None if is_literal else printed(value)

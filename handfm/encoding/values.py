@@ -52,7 +52,7 @@ _MOMENT = re.compile(
     r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(?:\.(\d+))? ?(?:Z|UTC|([+-]\d\d):?(\d\d)?)?"
 )
 _STANDARD_MOMENT = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d{6})?)?")
-_SPACES = re.compile(r"[\xa0\u2000-\u200a\u202f\u205f\u3000]")
+SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 # Control characters, line breaks, changes of writing direction, and what XML can't hold.
 _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -146,7 +146,7 @@ def is_missing(value: Any, among: str = "words") -> bool:
 
 def with_plain_spaces(text: str) -> str:
     """Replace no-break and thin spaces by ordinary ones, which look the same."""
-    return _SPACES.sub(" ", text)
+    return SPACES.sub(" ", text)
 
 
 def without_float32_noise(text: str) -> str:

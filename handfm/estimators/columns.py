@@ -11,7 +11,7 @@ import numpy as np
 from handfm.data.rows import Array, Rows
 from handfm.encoding import amounts
 from handfm.encoding.amounts import Scaled, Vector
-from handfm.encoding.categories import _WEEKDAYS
+from handfm.encoding.categories import WEEKDAYS
 from handfm.encoding.frames import listed
 from handfm.encoding.schema import Schema
 from handfm.encoding.smooth import Smooth
@@ -74,8 +74,8 @@ def by_level(numbers: Array, levels: list[Levels]) -> tuple[list[Array], Table]:
 
 def _place(name: str) -> float:
     """Where a category stands on an axis, or NaN if it has no place on one."""
-    if name in _WEEKDAYS:
-        return _WEEKDAYS.index(name)
+    if name in WEEKDAYS:
+        return WEEKDAYS.index(name)
     try:
         return float(name[1:].partition(", ")[0] if name.startswith("[") else name)
     except ValueError:

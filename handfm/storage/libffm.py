@@ -14,7 +14,7 @@ from typing import BinaryIO
 import numpy as np
 
 from handfm.data.limits import MAX_FACTORS, MAX_FIELDS, require_memory
-from handfm.data.messages import option, setting
+from handfm.data.messages import either, option, setting
 from handfm.data.rows import MAX_INDEX, Array
 from handfm.encoding.schema import Schema
 from handfm.io.opening import FilePath, atomic_write
@@ -69,7 +69,8 @@ def write(path: FilePath, state: FittedState[Schema, Weights], estimator: str) -
         what = "a bias or a linear term" if is_ffm else f"this {estimator}"
         raise ValueError(
             f"libffm's format can't hold {what}. Train an FFM for two classes, with "
-            f"{setting('fit_intercept', False)} and {setting('fit_linear', False)}."
+            f"{setting('fit_intercept', False)} and {setting('fit_linear', False)}, or "
+            f"{either('use save_onnx', 'export to a name that ends in .onnx')}."
         )
     if schema.numbering is not None:
         raise ValueError(
