@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +44,18 @@ def test_the_snippets_run(name, tmp_path):
         [*command, script], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-3000:]
+
+
+def test_the_onnx_page_shows_what_is_printed_and_node_prints_the_same(tmp_path):
+    def run(*command):
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    if not shutil.which("node") or run("node", "-e", "require('onnxruntime-node')").returncode:
+        pytest.skip("onnxruntime-node is not on NODE_PATH")
+    page = ROOT / "docs" / "onnx.md"
+    in_python = run(sys.executable, "-c", CURRENT["onnx.md python"]).stdout
+    in_node = run("node", "-e", *blocks(page, "js")).stdout
+    assert 0 < float(in_node) < 1 and in_python == blocks(page, "text")[0] + in_node
 
 
 @pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/benchmarks/*.md")], ids=lambda p: p.name)

@@ -83,6 +83,14 @@ def test_reading_the_input_knows_no_model(part):
             assert used <= {"io", "encoding", "data", "kernels"}, name
 
 
+def test_only_the_public_name_and_the_command_depend_on_the_export():
+    users = {name for name, targets in IMPORTS.items() if any(".export" in t for t in targets)}
+    assert {name for name in users if not name.startswith("handfm.export")} == {
+        "handfm",
+        "handfm.cli.export",
+    }
+
+
 def test_the_training_loop_knows_only_the_interface_of_a_solver():
     solvers = {name for name in IMPORTS["handfm.training"] if name.startswith("handfm.solvers")}
     assert {name.rpartition(".")[2] for name in solvers} == {"base", "hyperparameters", "progress"}

@@ -9,6 +9,7 @@ from handfm.encoding.categories import Hashed
 from handfm.encoding.notation import HOURS, MINUTES
 from handfm.encoding.schema import Schema
 from handfm.encoding.smooth import NOISE, Smooth
+from handfm.encoding.values import MISSING
 from handfm.export import text
 from handfm.export.graph import DOUBLE, FLOAT, INT64, TINY, Graph, Tensor
 
@@ -120,7 +121,8 @@ def _bucket(g: Graph, column: Hashed) -> tuple[Tensor, None]:
         "The BLAKE2b hash of the prepared text in UTF-8, with a digest size of 8 bytes, as an "
         f"unsigned little-endian integer, modulo {column.size}. Hash a number in its shortest "
         "form (7 for 007 or 7.0), true and false as 1 and 0, a date as 2024-01-31 and any other "
-        "time as 2024-01-31T17:45:00. -1 is a missing cell, and so stands for text such as NA."
+        "time as 2024-01-31T17:45:00. Pass -1 for a missing cell, which is any of "
+        f"{sorted(MISSING[column.notation.among])}."
     )
     bucket = g.input(column.name, INT64, meaning)[:, None]
     is_valid = (bucket >= -1) & (bucket < column.size)

@@ -13,9 +13,9 @@ FLOAT, INT64, STRING, DOUBLE = 1, 7, 8, 11  # ONNX's numbers for these types
 OPSETS = {"": 20, "ai.onnx.ml": 4}  # the first versions that can split and match text
 TINY = 1e-300
 TEXT_RULES = (
-    "Prepare all text: normalize it to Unicode NFC, replace no-break and thin spaces by ordinary "
-    "ones, and strip tabs and line breaks from its ends. Write a number of over 15 digits as plain "
-    "digits, with no leading zero. An empty string is a missing cell."
+    "Prepare all text: normalize it to Unicode NFC, and replace no-break and thin spaces by "
+    "ordinary ones. Strip tabs and line breaks from its ends. Write a whole number of over 15 "
+    "digits with no leading zero, point or exponent. An empty string is a missing cell."
 )
 
 
@@ -87,8 +87,8 @@ class Graph:
 
     def _proto(self, value: Any, name: str = "") -> Any:
         array = np.asarray(value)
-        array = array.astype(np.int64) if array.dtype == np.int32 else array
-        return self.onnx.numpy_helper.from_array(array, name)
+        dtype = {"i": np.int64, "U": object}.get(array.dtype.kind, array.dtype)
+        return self.onnx.numpy_helper.from_array(array.astype(dtype, copy=False), name)
 
     # The graph's interface.
 

@@ -46,7 +46,8 @@ def category(g: Graph, column: Categorical) -> tuple[Tensor, None]:
 
 
 def time_part(g: Graph, column: TimePart) -> tuple[Tensor, None]:
-    zone = "in UTC" if column.notation.times == "zoned" else "in the time zone of training"
+    zones = {"zoned": "in UTC", "local": "in the local time of the training rows"}
+    zone = zones.get(column.notation.times, "in UTC if the times of training had a zone")
     meaning = f"A time, written as 2024-01-31T17:45:00, {zone}."
     text = _stripped(g, g.input(column.name, STRING, meaning)[:, None])
     is_time = g.matches(text, rf"{DATE}({CLOCK}(:[0-5]\d(\.\d+)?)?(Z|\+00:00)?)?")
@@ -56,7 +57,7 @@ def time_part(g: Graph, column: TimePart) -> tuple[Tensor, None]:
     year, month, day = (part.to(INT64) for part in g.split(date, "-", 3))
     # The calendar repeats every 400 years. This table has each month's first weekday and length.
     months = [calendar.monthrange(*one) for one in product(range(2000, 2400), range(1, 13))]
-    found = g.constant(np.array(months, np.int8))[g.Mod(year, 400) * 12 + month - 1].to(INT64)
+    found = g.constant(np.array(months, np.uint8))[g.Mod(year, 400) * 12 + month - 1].to(INT64)
     weekday = g.constant(WEEKDAYS)[g.Mod(found[:, :, 0] + day - 1, 7)]
     is_time &= (year > 0) & (found[:, :, 1] >= day)
     part = {"hour": hour.to(INT64).to(STRING), "weekday": weekday, "day": date}[column.part]
