@@ -94,10 +94,10 @@ def _interpolated(g: Graph, column: Smooth, number: Tensor) -> tuple[Any, Any]:
     right = g.Min(left + 1, len(column.knots) - 1)
     gap = g.Where(left < right, knots[right] / 2.0 - knots[left] / 2.0, 1.0)
     t = (number / 2.0 - knots[left] / 2.0) / gap  # NUM.1
-    distance = (-t + 1.0) * distances[left] + t * distances[right]
+    distance = (1.0 - t) * distances[left] + t * distances[right]
     side = (distance > 0.0).to(INT64) + (column.start + 1)
     j = g.joined([side, left + column.first_knot, right + column.first_knot])
-    x = g.joined([distance, -t + 1.0, t])  # (B, 3)  NUM.2 NUM.3
+    x = g.joined([distance, 1.0 - t, t])  # (B, 3)  NUM.2 NUM.3
     return j, g.Where(g.Abs(x) > NOISE, x, 0.0)
 
 

@@ -6,52 +6,62 @@ j, f and x are (B, n): the features, fields and values of B rows, which are padd
 import numpy as np
 
 from handfm.export.graph import DOUBLE, TINY, Graph, Tensor
-from handfm.reference import deepfm
 from handfm.reference.batch import Arrays
 from handfm.solvers.weights import Weights
 
-MODELS = ("fm", "ffm", "afm", "deepfm")
+Tensors = dict[str, Tensor]
+
+
+def fm(g: Graph, theta: Tensors, x: Tensor, row: Tensors) -> Tensor:
+    u = row["V"] * x[:, :, None]  # (B, n, k)  FM.2
+    q = g.sum(u, 1)  # (B, k)  FM.3
+    return 0.5 * g.sum(q * q - g.sum(u * u, 1), 1)  # (B,)  FM.4
+
+
+def ffm(g: Graph, theta: Tensors, x: Tensor, row: Tensors) -> Tensor:
+    u = g.swapped(row["V"] * x[:, :, None, None])  # (B, F, n, k)  FFM.2
+    S = row["is_member"][:, None] @ u  # (B, F, F, k) summed over the entries of each field  FFM.3
+    own = u * row["is_member"][:, :, :, None]  # no entry interacts with itself  FFM.4
+    return 0.5 * (g.sum(S * g.swapped(S), 1, 2, 3) - g.sum(own * own, 1, 2, 3))  # (B,)  FFM.5
+
+
+def afm(g: Graph, theta: Tensors, x: Tensor, row: Tensors) -> Tensor:
+    place = g.Range(0, g.Shape(x)[1], 1)
+    pairs = g.NonZero(place[:, None] < place)
+    a, b = pairs[0], pairs[1]  # (P,) the two entries of each pair, a < b
+    is_pair = row["paired"][:, a] & row["paired"][:, b]  # (B, P)
+    u = row["V"] * x[:, :, None]  # (B, n, k)
+    e = u[:, a] * u[:, b]  # (B, P, k)  AFM.1
+    r = g.Relu(e @ theta["W"] + theta["b"])  # (B, P, t)  AFM.2 AFM.3
+    logit = g.sum(r * theta["h"], 2)  # (B, P)  AFM.4
+    alpha = g.Softmax(g.Where(is_pair, logit, -1 / TINY)) * is_pair.to(DOUBLE)  # (B, P)  AFM.5
+    return g.sum(alpha[:, :, None] * e * theta["p"], 1, 2)  # (B,)  AFM.6 AFM.8
+
+
+def deepfm(g: Graph, theta: Tensors, x: Tensor, row: Tensors) -> Tensor:
+    u = row["is_member"] @ (row["V"] * x[:, :, None])  # (B, F, k)  DEEP.1
+    q = g.sum(u, 1)  # (B, k)
+    e = 0.5 * (q * q - g.sum(u * u, 1))  # (B, k)  DEEP.2
+    r = g.Flatten(u)  # (B, F k)
+    for layer in range(1, 1 + sum(name.startswith("W") for name in theta)):
+        r = g.Relu(r @ theta[f"W{layer}"] + theta[f"b{layer}"])  # (B, t)  DEEP.3 DEEP.4
+    return e @ theta["p"] + r @ theta["h"]  # (B,), or (B, classes)  DEEP.5
+
+
+MODELS = {"fm": fm, "ffm": ffm, "afm": afm, "deepfm": deepfm}  # each gives all but the linear term
 
 
 def score(g: Graph, weights: Weights, params: Arrays, j: Tensor, f: Tensor, x: Tensor) -> Tensor:
-    """Return the (B,) scores, or the (B, classes) scores of a DeepFM with a softmax."""
-    model, theta = weights.model, {name: g.constant(block, name) for name, block in params.items()}
-    w, V = (theta.pop(name)[j].to(DOUBLE) for name in "wV")  # (B, n), and (B, n, k) or (B, n, F, k)
-    theta = {name: block.to(DOUBLE) for name, block in theta.items()}
-    is_member = g.Equal(f[:, None], np.arange(weights.n_fields)[:, None]).to(DOUBLE)  # (B, F, n)
-
-    linear = theta["w0"] + g.sum(w * (x[:, :, None] if model.score_shape else x), 1)  # LIN.1
+    model, stored = weights.model, {name: g.constant(block, name) for name, block in params.items()}
+    row = {name: stored.pop(name)[j].to(DOUBLE) for name in ("w", "V")}  # w[j] and V[j]
+    theta = {name: block.to(DOUBLE) for name, block in stored.items()}  # what all rows share
+    linear = theta["w0"] + g.sum(row["w"] * (x[:, :, None] if model.score_shape else x), 1)  # LIN.1
     if not (model.has_network or params["V"].any()):  # the linear baseline needs no V in its file
         return linear
-
-    if model.name == "ffm":
-        u = g.swapped(V * x[:, :, None, None])  # (B, F, n, k)  FFM.2
-        S = is_member[:, None] @ u  # (B, F, F, k) each field's sum of vectors for field f  FFM.3
-        own = u * is_member[:, :, :, None]  # no entry interacts with itself  FFM.4
-        return linear + (g.sum(S * g.swapped(S), 1, 2, 3) - g.sum(own * own, 1, 2, 3)) * 0.5
-
-    u = V * x[:, :, None]  # (B, n, k)  FM.2
-    if model.name == "afm":
-        place = g.Range(0, g.Shape(x)[1], 1)
-        pairs = g.NonZero(place[:, None] < place)
-        a, b = pairs[0], pairs[1]  # (P,) the two entries of each pair, a < b
-        is_paired = g.constant(weights.paired, "paired")[j] & ~g.Equal(x, 0.0)
-        is_pair = is_paired[:, a] & is_paired[:, b]  # (B, P)
-        e = u[:, a] * u[:, b]  # (B, P, k)  AFM.1
-        logit = g.sum(g.Relu(e @ theta["W"] + theta["b"]) * theta["h"], 2)  # AFM.2 AFM.3 AFM.4
-        alpha = g.Softmax(g.Where(is_pair, logit, -1 / TINY)) * is_pair.to(DOUBLE)  # AFM.5
-        return linear + g.sum(alpha[:, :, None] * e * theta["p"], 1, 2)  # AFM.6 AFM.8
-
-    if model.name == "deepfm":
-        u = is_member @ u  # (B, F, k)  DEEP.1
-    q = g.sum(u, 1)  # (B, k)  FM.3
-    e = (q * q - g.sum(u * u, 1)) * 0.5  # (B, k)  FM.4 DEEP.2
-    if model.name == "fm":
-        return linear + g.sum(e, 1)
-    r = g.Flatten(u)  # (B, F k)
-    for layer in deepfm.layers(params):
-        r = g.Relu(r @ theta[f"W{layer}"] + theta[f"b{layer}"])  # DEEP.3 DEEP.4
-    return linear + e @ theta["p"] + r @ theta["h"]  # DEEP.5
+    fields = np.arange(weights.n_fields)[:, None]
+    row["is_member"] = g.Equal(f[:, None], fields).to(DOUBLE)  # (B, F, n)
+    row["paired"] = g.constant(weights.paired, "paired")[j] & ~g.Equal(x, 0.0)  # (B, n)
+    return linear + MODELS[model.name](g, theta, x, row)
 
 
 def draws_of(weights: Weights) -> list[Arrays]:
@@ -94,5 +104,5 @@ def normal_cdf(g: Graph, s: Tensor) -> Tensor:
     t, polynomial = g.Reciprocal(g.Abs(s) / 4.0 + 1.0), g.constant(coefficients[0])
     for coefficient in coefficients[1:]:
         polynomial = polynomial * t + coefficient
-    tail = g.Exp(s * s * -0.5) * polynomial
-    return g.Where(s < 0.0, tail, -tail + 1.0)
+    tail = g.Exp(-0.5 * s * s) * polynomial
+    return g.Where(s < 0.0, tail, 1.0 - tail)

@@ -34,6 +34,10 @@ class Tensor:
     __and__, __or__ = partialmethod(_apply, "And"), partialmethod(_apply, "Or")
     __lt__, __gt__ = partialmethod(_apply, "Less"), partialmethod(_apply, "Greater")
     __ge__, __invert__ = partialmethod(_apply, "GreaterOrEqual"), partialmethod(_apply, "Not")
+    __rmul__ = __mul__
+
+    def __rsub__(self, other: float) -> Any:
+        return self.graph.Sub(other, self)
 
     def __getitem__(self, key: Any) -> Any:
         result, g = self, self.graph

@@ -25,24 +25,16 @@ HAS_DIGIT = r".*\d.*"
 DATE, CLOCK = r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[1-3]\d)", r"[T ]([01]\d|2[0-3]):[0-5]\d"
 BREAKS = "\t-\r\x1c-\x1f\x85\u1680\u2028\u2029"  # the whitespace that is not a kind of space
 HAS_ODD_SPACE = f"[ {BREAKS}].*|.*[ {BREAKS}]|.*{values.SPACES.pattern}.*"
-LONGEST_EXACT = 2.0**53  # two whole numbers from here on can be the same float64
+TIME_RULE = " Write a date as 2024-01-31, and a time as 2024-01-31T17:45:00."
+EXACT_LIMIT = 2.0**53  # two whole numbers from here on can be the same float64
 
 
 def category(g: Graph, column: Categorical) -> tuple[Tensor, None]:
-    notation = column.notation
-    has_times = notation.date_order or any(map(values.moment, column.features))
-    meaning = "A number, as text." if notation.only_numbers else "A category."
-    if has_times:
-        meaning += " Write a date as 2024-01-31, and a time as 2024-01-31T17:45:00."
-    elif (
-        notation.is_amount and column.rare
-    ):  # only its hash could tell a rare amount from a new one
+    meaning = "A number, as text." if column.notation.only_numbers else "A category."
+    if column.notation.is_amount and column.rare:  # it takes a hash to tell rare from new amounts
         meaning = f"A whole number from 0 to 24, or one of {list(column.features)}, as text."
-    text, is_valid = _stripped(g, g.input(column.name, STRING, meaning)[:, None]), True
-    if has_times:
-        may_be_time = g.matches(text, HAS_DIGIT if notation.date_order else rf"{DATE}[T ].*")
-        is_valid = ~may_be_time | g.matches(text, rf"{DATE}({CLOCK}:\d\d)?")
-    return _features(g, column, text, is_valid), None
+    cell = g.input(column.name, STRING, meaning + TIME_RULE * _has_times(column))
+    return _features(g, column, _stripped(g, cell[:, None])), None
 
 
 def time_part(g: Graph, column: TimePart) -> tuple[Tensor, None]:
@@ -85,7 +77,7 @@ def tags(g: Graph, column: Tags) -> tuple[Tensor, Tensor]:
         folded = "".join(c for c in capitals if normalize("NFC", c.casefold()) != c)
         mark = f"[{re.escape(lists.PUNCTUATION)}]"
         unprepared = f".*[{folded},;|{BREAKS}].*|(.* )?{mark}.*|.*{mark}( .*)?"
-    cell = g.input(column.name, STRING, meaning)
+    cell = g.input(column.name, STRING, meaning + TIME_RULE * _has_times(column))
     missing = "|".join(map(re.escape, sorted(values.MISSING["words"])))
     # "N/A" is no list, even where "/" separates. Before format version 3, it was one.
     blank = rf"\s*({missing}|(?i:[+-]?nan))\s*" if has_words or notation.version > 2 else ""
@@ -127,7 +119,7 @@ def _features(g: Graph, column: Categorical, text: Tensor, is_valid: Any = True)
     for s in _spellings(column.features, notation.among):
         feature = column._feature(column._category(s))
         number = float(s) if re.fullmatch(NUMBER, s) and values.category(s) == s else math.inf
-        if abs(number) < LONGEST_EXACT:
+        if abs(number) < EXACT_LIMIT:
             by_number[number] = feature
         else:
             by_text[s] = feature
@@ -137,7 +129,10 @@ def _features(g: Graph, column: Categorical, text: Tensor, is_valid: Any = True)
 
     # Any other cell is new, unless it may be a known category that was not prepared.
     new, is_valid = column.other, ~g.matches(text, HAS_ODD_SPACE) & is_valid
-    is_valid &= ~(g.Abs(x) >= LONGEST_EXACT) | g.matches(text, r"-?[1-9]\d*")
+    is_valid &= ~(g.Abs(x) >= EXACT_LIMIT) | g.matches(text, r"-?[1-9]\d*")
+    if _has_times(column):
+        may_be_time = g.matches(text, HAS_DIGIT if notation.date_order else rf"{DATE}[T ].*")
+        is_valid &= ~may_be_time | g.matches(text, rf"{DATE}({CLOCK}:\d\d)?")
     if notation.is_amount and column.features:
         is_valid &= is_number & (not column.rare)
         nearest = g.ArgMin(g.Abs(x - list(map(float, column.features))), axis=1)
@@ -145,6 +140,12 @@ def _features(g: Graph, column: Categorical, text: Tensor, is_valid: Any = True)
     elif notation.only_numbers:
         is_valid &= g.matches(text, HAS_DIGIT)
     return g.checked(g.Where(j < 0, new, j), (j >= 0) | is_valid, g.refusal(column.name))
+
+
+def _has_times(column: Categorical) -> bool:
+    """Whether whole dates or times are among the column's categories."""
+    has_times = column.notation.date_order or any(map(values.moment, column.features))
+    return bool(has_times) and not isinstance(column, TimePart)
 
 
 def _spellings(categories: Iterable[str], among: str) -> Iterator[str]:

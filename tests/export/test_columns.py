@@ -71,6 +71,7 @@ TEXTS = {
         {},
         ["b|a", " a | b ", "a|a|b", "x|y|a", "x|x", "a||NA", "|", "7|007", "7.0|true"],
     ),
+    "visits": (["2024-01-31 10:00:00|2024-02-01", "2024-02-01"], {"kind": "tags"}, []),
     "paths": (["a/b", "b/c", "c"], {"kind": "tags", "separator": "/"}, ["N/A/a", "NAN", "c/a"]),
     "two marks": (["a, b", "b, c", "c"], {"kind": "tags", "separator": ", "}, ["a,b", "c, a, z"]),
     "empty": ([None], {}, ["x", "7"]),
