@@ -6,7 +6,7 @@ from handfm.data.messages import setting
 from handfm.encoding.values import printable
 from handfm.estimators.supervised import Estimator
 from handfm.export import entries, formulas
-from handfm.export.graph import TEXT_RULES, Graph
+from handfm.export.graph import DOUBLE, TEXT_RULES, Graph
 from handfm.io.opening import FilePath, atomic_write
 
 MAX_BYTES = 2_000_000_000  # an ONNX file is one protocol buffer, which must be under 2 GiB
@@ -20,7 +20,7 @@ def save_onnx(path: FilePath, model: Estimator) -> str:
     """
     if not isinstance(model, Estimator):
         given = type(model).__name__
-        raise TypeError(f"Expected a path, then a fitted classifier or regressor, got {given}.")
+        raise TypeError(f"The second argument must be a classifier or a regressor, not {given}.")
     state = model._fitted
     schema, weights = state.schema, state.weights
     if weights.model.name not in formulas.MODELS:
@@ -45,7 +45,9 @@ def save_onnx(path: FilePath, model: Estimator) -> str:
         meaning = f"The probability of each of the classes {metadata['classes']}."
         output = g.output("probabilities", y, meaning, schema.n_classes)
     lines = ["Inputs:", *g.descriptions.values(), "Output:", output]
-    metadata["description"] = "\n".join(map(printable, lines + [TEXT_RULES] * bool(schema.encoder)))
+    if schema.encoder and any(i.type.tensor_type.elem_type != DOUBLE for i in g.inputs.values()):
+        lines.append(TEXT_RULES)
+    metadata["description"] = "\n".join(map(printable, lines))
     with atomic_write(path) as file:
         file.write(g.serialized(type(model).__name__, metadata))
     return metadata["description"]

@@ -11,7 +11,7 @@ from handfm.encoding.schema import Schema
 from handfm.encoding.smooth import NOISE, Smooth
 from handfm.encoding.values import MISSING
 from handfm.export import text
-from handfm.export.graph import DOUBLE, FLOAT, INT64, TINY, Graph, Tensor
+from handfm.export.graph import DOUBLE, FLOAT, INT64, TIME_RULE, TINY, Graph, Tensor
 
 END = 2**31  # every index and field is less than this
 
@@ -47,7 +47,7 @@ def _sparse_rows(g: Graph, schema: Schema) -> tuple[Tensor, Tensor, Tensor]:
     if (centres := schema.centres) is not None:  # append minus the centres to each row
         fields = 0 if centres.fields is None else centres.fields
         more = centres.indices, fields, -centres.values.astype(float)
-        shape = g.Shape(x) * [1, 0] + [0, len(centres.indices)]
+        shape = g.Shape(x) * [1, 0] + [0, len(centres.indices)]  # (B, centres)
         j, f, x = (g.joined([a, g.Expand(b, shape)]) for a, b in zip((j, f, x), more, strict=True))
         keys = j if centres.fields is None else f * END + j
     return j, f, g.summed_repeats(keys, x)
@@ -119,10 +119,11 @@ def _standardized(g: Graph, numbers: Tensor, centre: Any, scale: Any) -> Any:
 def _bucket(g: Graph, column: Hashed) -> tuple[Tensor, None]:
     meaning = (
         "The BLAKE2b hash of the prepared text in UTF-8, with a digest size of 8 bytes, as an "
-        f"unsigned little-endian integer, modulo {column.size}. Hash a number in its shortest "
-        "form (7 for 007 or 7.0), true and false as 1 and 0, a date as 2024-01-31 and any other "
-        "time as 2024-01-31T17:45:00. Pass -1 for a missing cell, which is any of "
-        f"{sorted(MISSING[column.notation.among])}."
+        f"unsigned little-endian integer, modulo {column.size}. First write true and false as 1 "
+        "and 0, a whole number such as 007 or 7.0 as 7, and any other number that has a point or "
+        "a signed exponent as Python prints that float. Do the following only to a date type or "
+        f"to ISO 8601 text, in which midnight counts as a date. {TIME_RULE} Pass -1 for the "
+        f"missing cells {sorted(MISSING[column.notation.among])}."
     )
     bucket = g.input(column.name, INT64, meaning)[:, None]
     is_valid = (bucket >= -1) & (bucket < column.size)

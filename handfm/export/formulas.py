@@ -34,7 +34,7 @@ def afm(g: Graph, theta: Tensors, x: Tensor, row: Tensors) -> Tensor:
     e = u[:, a] * u[:, b]  # (B, P, k)  AFM.1
     r = g.Relu(e @ theta["W"] + theta["b"])  # (B, P, t)  AFM.2 AFM.3
     logit = g.sum(r * theta["h"], 2)  # (B, P)  AFM.4
-    alpha = g.Softmax(g.Where(is_pair, logit, -1 / TINY)) * is_pair.to(DOUBLE)  # (B, P)  AFM.5
+    alpha = g.Softmax(g.Where(is_pair, logit, -1e300)) * is_pair.to(DOUBLE)  # (B, P)  AFM.5
     return g.sum(alpha[:, :, None] * e * theta["p"], 1, 2)  # (B,)  AFM.6 AFM.8
 
 

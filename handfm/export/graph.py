@@ -13,9 +13,13 @@ FLOAT, INT64, STRING, DOUBLE = 1, 7, 8, 11  # ONNX's numbers for these types
 OPSETS = {"": 20, "ai.onnx.ml": 4}  # the first versions that can split and match text
 TINY = 1e-300
 TEXT_RULES = (
-    "Prepare all text: normalize it to Unicode NFC, and replace no-break and thin spaces by "
-    "ordinary ones. Strip tabs and line breaks from its ends. Write a whole number of over 15 "
-    "digits with no leading zero, point or exponent. An empty string is a missing cell."
+    "Prepare each text cell and each tag: normalize it to Unicode NFC, replace every kind of "
+    "Unicode space by an ordinary one, and strip whitespace from both ends. If training had a "
+    "duration type in a column of categories, write its seconds. An empty string is a missing cell."
+)
+TIME_RULE = (
+    "Write a date as 2024-01-31 and a time as 2024-01-31T17:45:00, in UTC if it has a zone, and "
+    "with six decimals if it has any."
 )
 
 
@@ -44,7 +48,7 @@ class Tensor:
         for axis, index in enumerate(key if isinstance(key, tuple) else [key]):
             if index is None:
                 result = g.Unsqueeze(result, [axis])
-            elif not isinstance(index, slice):
+            elif index != slice(None):  # any other slice is an error
                 result = g.Gather(result, index, axis=axis)
         return result
 
@@ -146,7 +150,7 @@ class Graph:
     def refusal(self, name: str) -> str:
         declared = self.inputs[name]
         rules = f" {TEXT_RULES}" * (declared.type.tensor_type.elem_type == STRING)
-        return f"The input {name!r} has a cell that is not as follows. {declared.doc_string}{rules}"
+        return f"A cell breaks the rules of the input {name!r}: {declared.doc_string}{rules}"
 
     # Operations that take several operators, or many arguments.
 
@@ -167,11 +171,11 @@ class Graph:
         return self.joined(part[:, None] for part in parts)
 
     def summed_repeats(self, keys: Tensor, x: Tensor) -> Any:
-        """Add up the values of each row's equal keys in the first, and leave 0 in the others."""
+        """Where a row repeats a key, give its first entry the sum of the values, and others 0."""
         shape = self.Shape(x)
-        code = self.Reshape(self.Unique(keys, n_outputs=3)[2], shape, allowzero=1)
+        code = self.Reshape(self.Unique(keys, n_outputs=3)[2], shape, allowzero=1)  # keys as ints
         row = self.Range(0, shape[0], 1)[:, None]
-        _, first, which = self.Unique(row * self.Size(x) + code, n_outputs=3)
+        _, first, which = self.Unique(row * self.Size(x) + code, n_outputs=3)  # no key spans rows
         x = self.Reshape(x, [-1])
         sums = self.ScatterElements(x * 0.0, first[which], x, reduction="add")
         return self.Reshape(sums, shape, allowzero=1)

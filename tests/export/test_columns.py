@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,16 @@ TEXTS = {
     "words": (
         ["Oslo", "Łódź", "New York", "한국", "None", "a\tb", None],
         {},
-        [" Oslo ", "oslo", "Paris", "New  York", "?", "7", unicodedata.normalize("NFD", "Łódź")],
+        [
+            " Oslo ",
+            "oslo",
+            "Paris",
+            "12e-3456",
+            "New  York",
+            "?",
+            "7",
+            unicodedata.normalize("NFD", "Łódź"),
+        ],
     ),
     "booleans": ([True, False, None], {}, ["TRUE", "false", "tRuE", "1", "0.0", "-0", "2"]),
     "ids": (
@@ -52,7 +61,11 @@ TEXTS = {
         ["0.10000000149011612", "0.3", "0.5", "-9", "1e+9", "0.30000000000000004"],
     ),
     "hour": ([1, 3, 9, 22], {}, ["2", "09", "15", "15.5", "16.0", "99"]),
-    "rare hour": ([1, 9, 22] * 150 + [3], {"min_count": 2}, ["3", "4", "09", "24"]),
+    "rare hour": (
+        [1, 9, 22] * 150 + [3],
+        {"min_count": 2},
+        ["3", "3.0", "03", "4", "09", "4.5", "99"],
+    ),
     "dates": (
         ["2024-01-31", "2024-02-01", "never"],
         {},
@@ -69,7 +82,7 @@ TEXTS = {
     "tags": (
         ["a|b", "b|c|7", "a", "é|007", None],
         {},
-        ["b|a", " a | b ", "a|a|b", "x|y|a", "x|x", "a||NA", "|", "7|007", "7.0|true"],
+        ["b|a", " a | b ", "a|a|b", "x|y|a", "x|x", "a||NA", "|", "7|007", "7.0|7|True|1|a"],
     ),
     "visits": (["2024-01-31 10:00:00|2024-02-01", "2024-02-01"], {"kind": "tags"}, []),
     "paths": (["a/b", "b/c", "c"], {"kind": "tags", "separator": "/"}, ["N/A/a", "NAN", "c/a"]),
@@ -123,7 +136,7 @@ def test_a_misspelt_cell_gets_our_prediction_or_an_error(text_column, data):
     try:
         served(table([cell], name))
     except Refused as error:
-        assert f"The input {name!r}" in str(error)
+        assert f"the input {name!r}" in str(error)
     else:
         served.assert_agrees(table([cell], name))
 
@@ -138,6 +151,8 @@ def test_a_misspelt_cell_gets_our_prediction_or_an_error(text_column, data):
         ("fractions", "5+"),
         ("dates", "2024-01-31T01:00+01:00"),
         ("times", "2024-01-02T07:00:00+02:00"),
+        ("dates", "31/01/2024"),
+        ("codes", "3,1"),
         ("times", "2023-02-29"),
         ("times", "1704067200"),
         ("tags", "['a', 'b']"),
@@ -145,9 +160,24 @@ def test_a_misspelt_cell_gets_our_prediction_or_an_error(text_column, data):
 )
 def test_an_unprepared_cell_is_refused_with_what_it_must_be(case, cell):
     served = serve(TEXTS[case][0], **TEXTS[case][1])
-    with pytest.raises(Refused, match="The input 'cell'") as refusal:
+    with pytest.raises(Refused, match="the input 'cell'") as refusal:
         served(table([cell]))
     assert served.proto.graph.input[0].doc_string in str(refusal.value)
+
+
+def test_the_description_shows_how_a_value_that_was_not_text_is_written():
+    zone = timezone(timedelta(hours=1))
+    for cells, texts in [
+        ([timedelta(days=30), timedelta(days=60)], ["2592000", "5184000"]),
+        (
+            [datetime(2024, 1, 1, tzinfo=zone), datetime(2024, 1, 2, 9, 0, 0, 250000, zone)],
+            ["2023-12-31T23:00:00", "2024-01-02T08:00:00.250000"],
+        ),
+        (["0012345678901234567", "12345678901234567"],) * 2,
+    ]:
+        served = serve(cells, kind="categorical")
+        assert repr(texts[0]) in served.description
+        assert len(set(served.assert_agrees(table(cells), table(texts)))) == 2
 
 
 def test_every_weekday_of_four_centuries():
@@ -233,14 +263,24 @@ def test_a_text_takes_the_words_that_its_description_defines(model):
     marks = re.search("and strip (.*) from the ends of each piece", served.description)[1]
 
     def prepared(text):
+        if text in ("", "NULL"):
+            return text
         pieces = re.split(r"[\s,;|]+", text.casefold())
         return " ".join(list(dict.fromkeys(piece.strip(marks) for piece in pieces))[:64])
 
     long = " ".join(f"w{i}" for i in range(70))
-    cells = [*SENTENCES[:5], "“New” words; STRASSE, it's x…", "?!", "", "NULL", "the " + long]
+    cells = [
+        *SENTENCES[:5],
+        "“New” words; STRASSE, it's x…",
+        "true x 1",
+        "?!",
+        "",
+        "NULL",
+        "the " + long,
+    ]
     served.assert_agrees(table(cells), table(list(map(prepared, cells))))
     for cell in ("The x", "straße", "x, was", "was x.", long):
-        with pytest.raises(Refused, match="Case-fold"):
+        with pytest.raises(Refused, match="case-fold"):
             served(table([cell]))
 
 

@@ -186,11 +186,14 @@ def test_what_cannot_be_exported_leaves_the_file_as_it_was(tmp_path, monkeypatch
     own = quick(handfm.Classifier, model=handfm.reference.fm).fit(table, y)
     unnamed = quick(handfm.FMClassifier).fit({"": table["city"]}, y)
     lists = quick(handfm.FMClassifier).fit({"tags": [["a|b"], ["c", "d"]] * 100}, y)
+    prices = {"price": [9.99, 9.99, 19.99, 19.99, 4.5, 30]}
+    rare = quick(handfm.FMRegressor, encoder=handfm.Encoder(min_count=2)).partial_fit(prices, y[:6])
     for given, error, message in [
         (own, ValueError, "model of your own"),
         (handfm.FMClassifier(), ValueError, "fit"),
-        (handfm.FMRecommender(), TypeError, "classifier or regressor, got FMRecommender"),
+        (handfm.FMRecommender(), TypeError, "a regressor, not FMRecommender"),
         (unnamed, ValueError, "no name"),
+        (rare, ValueError, "rare amounts.*min_count=1"),
         (lists, ValueError, "another separator"),
     ]:
         with pytest.raises(error, match=message):
