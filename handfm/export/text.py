@@ -138,7 +138,7 @@ def _rules(column: Categorical) -> Iterator[Rule]:
     if long := [s for s in column.features if re.fullmatch("[+-]?[0-9]{16,}", s)]:
         sentence = "Write a number of over 15 digits with no leading zero, point or exponent"
         odd = [s for s in long if s != values.category(s)]
-        suspect = r"[+-]?[0-9]{16,}(\.0*)?|[-+0-9.]+[eE]\+[0-9]+|[-+0-9]*\.[0-9]*[eE][0-9]+"
+        suspect = r"[+-]?[0-9]{16,}(\.[0-9]*)?|[-+0-9.]+[eE]\+[0-9]+|[-+0-9]*\.[0-9]*[eE][0-9]+"
         yield Rule(sentence + (f", except {odd}." if odd else "."), suspect, "-?[1-9][0-9]*")
     if notation.date_order or any(map(values.moment, column.features)):
         suspect = HAS_DIGIT if notation.date_order else r"\d+[-/.]\d+[-/.]\d+.*"

@@ -147,6 +147,7 @@ def test_a_misspelt_cell_gets_our_prediction_or_an_error(text_column, data):
         ("words", "Oslo\n"),
         ("words", "New\xa0York"),
         ("ids", "0100000000000000000000"),
+        ("ids", "100000000000000000000.1"),
         ("few numbers", "two"),
         ("fractions", "5+"),
         ("dates", "2024-01-31T01:00+01:00"),
