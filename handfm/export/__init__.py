@@ -6,7 +6,8 @@ from handfm.data.messages import setting
 from handfm.encoding.values import printable
 from handfm.estimators.supervised import Estimator
 from handfm.export import entries, formulas
-from handfm.export.graph import DOUBLE, TEXT_RULES, Graph
+from handfm.export.graph import DOUBLE, Graph
+from handfm.export.spellings import TEXT_RULES
 from handfm.io.opening import FilePath, atomic_write
 
 MAX_BYTES = 2_000_000_000  # an ONNX file is one protocol buffer, which must be under 2 GiB

@@ -11,7 +11,8 @@ from handfm.encoding.schema import Schema
 from handfm.encoding.smooth import NOISE, Smooth
 from handfm.encoding.values import MISSING
 from handfm.export import text
-from handfm.export.graph import DOUBLE, FLOAT, INT64, TIME_RULE, TINY, Graph, Tensor
+from handfm.export.graph import DOUBLE, FLOAT, INT64, TINY, Graph, Tensor
+from handfm.export.spellings import TIME_RULE
 
 END = 2**31  # every index and field is less than this
 

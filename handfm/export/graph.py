@@ -9,18 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from handfm.export.spellings import TEXT_RULES
+
 FLOAT, INT64, STRING, DOUBLE = 1, 7, 8, 11  # ONNX's numbers for these types
 OPSETS = {"": 20, "ai.onnx.ml": 4}  # the first versions that can split and match text
 TINY = 1e-300
-TEXT_RULES = (
-    "Prepare each text cell and each tag: normalize it to Unicode NFC, replace every kind of "
-    "Unicode space by an ordinary one, and strip whitespace from both ends. If training had a "
-    "duration type in a column of categories, write its seconds. An empty string is a missing cell."
-)
-TIME_RULE = (
-    "Write a date as 2024-01-31 and a time as 2024-01-31T17:45:00, in UTC if it has a zone, and "
-    "with six decimals if it has any."
-)
 
 
 class Tensor:
@@ -63,9 +56,7 @@ class Graph:
         try:
             import onnx
         except ImportError as error:
-            raise ImportError(
-                "Exporting to ONNX needs the package onnx: pip install onnx."
-            ) from error
+            raise ImportError("Exporting needs the package onnx: pip install onnx.") from error
         self.onnx, self.uses = onnx, Counter(list(reserved_names))
         self.nodes: list[Any] = []
         self.constants: dict[str, Any] = {}
@@ -103,9 +94,8 @@ class Graph:
     def input(self, name: str, element_type: int, meaning: str, *axes: int | str) -> Any:
         if not name:
             raise ValueError("A column has no name, which its input needs. Name it, and fit again.")
-        self.inputs[name], self.descriptions[name] = self._declared(
-            name, element_type, meaning, axes
-        )
+        declared = self._declared(name, element_type, meaning, axes)
+        self.inputs[name], self.descriptions[name] = declared
         return Tensor(self, name)
 
     def output(self, name: str, value: Tensor, meaning: str, *axes: int) -> str:

@@ -1,37 +1,24 @@
-"""The features of a graph's text inputs: categories, times and tags.
-
-ONNX can match, split and look up text, but not rewrite it. So the graph stores what the encoder
-makes of each common spelling. For other spellings the caller gets a rule, which the graph checks.
-"""
+"""The features of a graph's text inputs: categories, times and tags."""
 
 import calendar
 import re
-from collections.abc import Iterable, Iterator
 from itertools import product
-from typing import NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 
-from handfm.data.messages import setting
 from handfm.encoding import lists, values
 from handfm.encoding.amounts import Numeric
-from handfm.encoding.categories import WEEKDAYS, Categorical, Tags, TimePart, stable_hash
+from handfm.encoding.categories import WEEKDAYS, Categorical, Tags, TimePart
 from handfm.encoding.notation import WORDS
-from handfm.export.graph import DOUBLE, INT64, STRING, TIME_RULE, Graph, Tensor
-
-EXPONENT = "[0-9]{1,2}"  # a longer one may be beyond float64
-NUMBER = rf"[+-]?([0-9]+([eE][+-]{EXPONENT})?|([0-9]+\.[0-9]*|\.[0-9]+)([eE][+-]?{EXPONENT})?)"
-HAS_DIGIT = r".*\d.*"
-DATE, CLOCK = r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[1-3]\d)", r"[T ]([01]\d|2[0-3]):[0-5]\d"
-BREAKS = "\t-\r\x1c-\x1f\x85\u1680\u2028\u2029"  # the whitespace that is not a kind of space
-HAS_ODD_SPACE = f"[ {BREAKS}].*|.*[ {BREAKS}]|.*{values.SPACES.pattern}.*"
-EXACT_LIMIT = 2.0**53  # two whole numbers from here on can be the same float64
+from handfm.export import spellings
+from handfm.export.graph import DOUBLE, INT64, STRING, Graph, Tensor
+from handfm.export.spellings import BREAKS, CLOCK, DATE, HAS_DIGIT, HAS_ODD_SPACE, NUMBER, Rule
 
 
 def category(g: Graph, column: Categorical) -> tuple[Tensor, None]:
-    rules = list(_rules(column))
-    cell = g.input(column.name, STRING, _described("A category", column, rules))
+    rules = list(spellings.rules_of(column))
+    cell = g.input(column.name, STRING, spellings.described("A category", column, rules))
     text = _stripped(g, cell[:, None])
     return _features(g, column, text, _breaks_a_rule(g, text, rules)), None
 
@@ -65,13 +52,13 @@ def tags(g: Graph, column: Tags) -> tuple[Tensor, Tensor]:
             f"The column {column.name!r} has the tag {values.shown(clash)}, so {separator!r} can't "
             "separate its tags. Fit again, with an Encoder that has another separator."
         )
-    rules, unprepared = list(_rules(column)), r"\s*(\[.*\]|\(.*\)|\{.*\})\s*"
-    meaning = _described(f"Tags with {separator!r} between them", column, rules) + (
+    rules, unprepared = list(spellings.rules_of(column)), r"\s*(\[.*\]|\(.*\)|\{.*\})\s*"
+    meaning = spellings.described(f"Tags with {separator!r} between them", column, rules) + (
         " Of a printed list, such as [a, b] or (a), pass the items. If the tags have brackets of "
         f"their own, add {separator!r} after the last."
     )
     if has_words:
-        meaning = _described("Words with a space between them", column, rules) + (
+        meaning = spellings.described("Words with a space between them", column, rules) + (
             " Unless the cell is missing, case-fold it, split it at whitespace, commas, semicolons "
             f"and |, and strip {lists.PUNCTUATION} from the ends of each piece. Then keep the "
             f"first {lists.MOST_WORDS} distinct pieces."
@@ -106,7 +93,7 @@ def number_or_word(g: Graph, column: Numeric, meaning: str) -> tuple[Tensor, Ten
     words = column.notation.words
     meaning += f", as text with a decimal point, or one of {list(words)}. Leave other cells empty."
     text = _stripped(g, g.input(column.name, STRING, meaning)[:, None])
-    j = g.lookup(text, {s: column.not_a_number(s) for s in _spellings(words, "numbers")}, -1)
+    j = g.lookup(text, {s: column.not_a_number(s) for s in spellings.usual(words, "numbers")}, -1)
     is_number = g.matches(text, NUMBER) & (j < 0)
     is_word = (j >= 0) | ~g.matches(text, f"{HAS_DIGIT}|{HAS_ODD_SPACE}|(?i:[+-]?inf(inity)?)")
     j = g.checked(j, is_number | is_word, g.refusal(column.name))
@@ -119,38 +106,6 @@ def _stripped(g: Graph, text: Tensor) -> Tensor:
     return g.Reshape(g.StringSplit(text, maxsplit=0, n_outputs=2)[0], g.Shape(text), allowzero=1)
 
 
-class Rule(NamedTuple):
-    """A cell that is not known is refused if it matches `suspect`, but not `accepted`."""
-
-    sentence: str
-    suspect: str
-    accepted: str
-
-
-def _rules(column: Categorical) -> Iterator[Rule]:
-    notation = column.notation
-    if notation.only_numbers:
-        sentence = "It must be a number, true or false."
-        yield Rule(sentence, ".*", NUMBER if notation.is_amount else HAS_DIGIT)
-    if notation.among == "numbers":  # reading a file converts these
-        sentence = "Write a number with no decimal comma and no thousands separator."
-        yield Rule(sentence, "[-+\u2212(]?[0-9.,' \u2019]*[0-9][)-]?", NUMBER)
-    if long := [s for s in column.features if re.fullmatch("[+-]?[0-9]{16,}", s)]:
-        sentence = "Write a number of over 15 digits with no leading zero, point or exponent"
-        odd = [s for s in long if s != values.category(s)]
-        suspect = r"[+-]?[0-9]{16,}(\.[0-9]*)?|[-+0-9.]+[eE]\+[0-9]+|[-+0-9]*\.[0-9]*[eE][0-9]+"
-        yield Rule(sentence + (f", except {odd}." if odd else "."), suspect, "-?[1-9][0-9]*")
-    if notation.date_order or any(map(values.moment, column.features)):
-        suspect = HAS_DIGIT if notation.date_order else r"\d+[-/.]\d+[-/.]\d+.*"
-        yield Rule(TIME_RULE, suspect, rf"{DATE}({CLOCK}:\d\d(\.\d{{6}})?)?")
-
-
-def _described(what: str, column: Categorical, rules: list[Rule]) -> str:
-    has_example = column.features and not column.is_mostly_unique()  # an email may be private
-    example = f", such as {values.shown(next(iter(column.features)))}" if has_example else ""
-    return " ".join([f"{what}{example}.", *(rule.sentence for rule in rules)])
-
-
 def _breaks_a_rule(g: Graph, text: Tensor, rules: list[Rule]) -> Tensor:
     result = g.matches(text, HAS_ODD_SPACE)
     for rule in rules:
@@ -159,14 +114,8 @@ def _breaks_a_rule(g: Graph, text: Tensor, rules: list[Rule]) -> Tensor:
 
 
 def _features(g: Graph, column: Categorical, text: Tensor, is_suspect: Tensor) -> Tensor:
-    """Look each cell up as text, and then as a number, which matches all of its spellings."""
-    by_text, by_number = {s: column._feature(column._category(s)) for s in _rare(column)}, {}
-    for s in _spellings(column.features, column.notation.among):
-        feature = column._feature(column._category(s))
-        if re.fullmatch(NUMBER, s) and values.category(s) == s and abs(float(s)) < EXACT_LIMIT:
-            by_number[float(s)] = feature
-        else:
-            by_text[s] = feature
+    """Look each cell up as text, and then as a number. Refuse a suspect one that is not found."""
+    by_text, by_number = spellings.tables(column)
     j, x = g.lookup(text, by_text, -1), g.Where(g.matches(text, NUMBER), text, "nan").to(DOUBLE)
     j = g.Where(j < 0, g.lookup(x, by_number, -1), j) if by_number else j
     new = column.other
@@ -174,38 +123,3 @@ def _features(g: Graph, column: Categorical, text: Tensor, is_suspect: Tensor) -
         nearest = g.ArgMin(g.Abs(x - list(map(float, column.features))), axis=1)
         new = g.constant(list(column.features.values()))[nearest]
     return g.checked(g.Where(j < 0, new, j), (j >= 0) | ~is_suspect, g.refusal(column.name))
-
-
-def _spellings(categories: Iterable[str], among: str) -> Iterator[str]:
-    """Yield the categories, the missing cells and the booleans, in all their usual spellings."""
-    yield from sorted(values.MISSING[among])
-    for word in ("true", "false"):
-        yield from map("".join, product(*zip(word, word.upper(), strict=True)))
-    for text in categories:
-        if not re.search("[\ud800-\udfff]", text):  # UTF-8 can't hold a lone surrogate
-            yield from {text: None, normalize("NFD", text): None}
-        if time := values.moment(text):
-            yield from (time.isoformat(*form) for form in product("T ", ["auto", "microseconds"]))
-        elif re.fullmatch(r"[+-]?0[0-9]+|\+[0-9]+", text):
-            yield text + ".0"
-        elif "." in text and re.fullmatch(NUMBER, text) and abs(float(text)) < 2**23:
-            yield repr(float(np.float32(text)))
-
-
-def _rare(column: Categorical) -> list[str]:
-    """Return the rare numbers that must stay `<other>`, and not be taken for a known number.
-
-    Only their hashes are kept. So try the hours, and other spellings of known codes, such as 007.
-    """
-    tried = list(map(str, range(25 if column.notation.is_amount else 0)))
-    found = [text for text in tried if stable_hash(text) in column.rare]
-    for code in filter(re.compile(NUMBER).fullmatch, column.features if column.rare else ()):
-        decimal = code if "." in code else code + ".0"
-        tried = ["+" + code, decimal + "0", decimal + "00", *map(code.zfill, range(len(code), 17))]
-        found += [text for text in tried if stable_hash(text) in column.rare]
-    if column.notation.is_amount and len(set(found)) < len(column.rare):
-        raise ValueError(
-            f"The column {column.name!r} has rare amounts, which ONNX can't tell from new ones. "
-            f"Fit again with {setting('min_count', 1)}, or give the column the kind 'smooth'."
-        )
-    return found + [text + ".0" for text in found if "." not in text]
