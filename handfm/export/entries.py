@@ -1,5 +1,6 @@
 """From a graph's inputs to the entries of its rows, as `Schema` and the encoder make them."""
 
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from handfm.export import text
 from handfm.export.graph import DOUBLE, FLOAT, INT64, TINY, Graph, Tensor
 from handfm.export.spellings import TIME_RULE
 
-END = 2**31  # every index and field is less than this
+END = 2**31  # above every index and field. A key is field × END + index, as in `Numbering`
 
 
 def of_inputs(g: Graph, schema: Schema) -> tuple[Tensor, Tensor, Tensor]:
@@ -55,12 +56,17 @@ def _sparse_rows(g: Graph, schema: Schema) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _table(g: Graph, columns: list[Any]) -> tuple[Tensor, ...]:
-    encoders: Any = {"categorical": text.category, "timestamp": text.time_part, "tags": text.tags}
+    encoders: Any = {"categorical": text.category, "tags": text.tags}
     encoders |= {"hashed": _bucket, "vector": _vector}
+    fields: list[Any] = []  # the j and x of each field, where x is None if all values are 1
+    for _, (column, *other_parts) in groupby(columns, lambda column: column.name):
+        if column.kind == "timestamp":
+            fields += text.time_parts(g, [column, *other_parts])
+        else:
+            fields.append(encoders.get(column.kind, _amount)(g, column))
     entries = []
-    for field, column in enumerate(columns):
-        j, x = encoders.get(column.kind, _amount)(g, column)  # x is None if all values are 1
-        shape = g.Shape(j if x is None else x)  # (B, the column's entries)
+    for field, (j, x) in enumerate(fields):
+        shape = g.Shape(j if x is None else x)  # (B, the field's entries)
         entries.append([g.Expand(part, shape) for part in (j, field, 1.0 if x is None else x)])
     return tuple(map(g.joined, zip(*entries, strict=True)))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from handfm.export.graph import DOUBLE, TINY, Graph, Tensor
 from handfm.reference.batch import Arrays
+from handfm.reference.deepfm import layers
 from handfm.solvers.weights import Weights
 
 Tensors = dict[str, Tensor]
@@ -43,7 +44,7 @@ def deepfm(g: Graph, theta: Tensors, x: Tensor, row: Tensors) -> Tensor:
     q = g.sum(u, 1)  # (B, k)
     e = 0.5 * (q * q - g.sum(u * u, 1))  # (B, k)  DEEP.2
     r = g.Flatten(u)  # (B, F k)
-    for layer in range(1, 1 + sum(name.startswith("W") for name in theta)):
+    for layer in layers(theta):
         r = g.Relu(r @ theta[f"W{layer}"] + theta[f"b{layer}"])  # (B, t)  DEEP.3 DEEP.4
     return e @ theta["p"] + r @ theta["h"]  # (B,), or (B, classes)  DEEP.5
 
@@ -51,15 +52,16 @@ def deepfm(g: Graph, theta: Tensors, x: Tensor, row: Tensors) -> Tensor:
 MODELS = {"fm": fm, "ffm": ffm, "afm": afm, "deepfm": deepfm}  # each gives all but the linear term
 
 
-def score(g: Graph, weights: Weights, params: Arrays, j: Tensor, f: Tensor, x: Tensor) -> Tensor:
+def score(
+    g: Graph, weights: Weights, params: Arrays, j: Tensor, is_member: Tensor, x: Tensor
+) -> Tensor:
     model, stored = weights.model, {name: g.constant(block, name) for name, block in params.items()}
-    row = {name: stored.pop(name)[j].to(DOUBLE) for name in ("w", "V")}  # w[j] and V[j]
+    row = {name: stored.pop(name)[j].to(DOUBLE) for name in model.per_feature}  # w[j] and V[j]
     theta = {name: block.to(DOUBLE) for name, block in stored.items()}  # what all rows share
     linear = theta["w0"] + g.sum(row["w"] * (x[:, :, None] if model.score_shape else x), 1)  # LIN.1
     if not (model.has_network or params["V"].any()):  # the linear baseline needs no V in its file
         return linear
-    fields = np.arange(weights.n_fields)[:, None]
-    row["is_member"] = g.Equal(f[:, None], fields).to(DOUBLE)  # (B, F, n)
+    row["is_member"] = is_member
     row["paired"] = g.constant(weights.paired, "paired")[j] & ~g.Equal(x, 0.0)  # (B, n)
     return linear + MODELS[model.name](g, theta, x, row)
 
@@ -72,8 +74,9 @@ def draws_of(weights: Weights) -> list[Arrays]:
 def prediction(g: Graph, weights: Weights, j: Tensor, f: Tensor, x: Tensor) -> Tensor:
     """Return what `predict_proba`, or a regressor's `predict`, gives."""
     overflow = "A score overflows. Scale the row's values in the same way as those of training."
+    is_member = g.Equal(f[:, None], np.arange(weights.n_fields)[:, None]).to(DOUBLE)  # (B, F, n)
     s = g.stack(  # (B, models, draws), where one-vs-rest has a model for each class
-        g.stack(score(g, part, params, j, f, x) for params in draws_of(part))
+        g.stack(score(g, part, params, j, is_member, x) for params in draws_of(part))
         for part in weights.parts
     )
     s = g.finite(s, overflow)

@@ -23,11 +23,12 @@ def category(g: Graph, column: Categorical) -> tuple[Tensor, None]:
     return _features(g, column, text, _breaks_a_rule(g, text, rules)), None
 
 
-def time_part(g: Graph, column: TimePart) -> tuple[Tensor, None]:
+def time_parts(g: Graph, parts: list[TimePart]) -> list[tuple[Tensor, None]]:
+    """Parse a timestamp once, and return the feature of each of its fields."""
     zones = {"zoned": "in UTC", "local": "in the local time of the training rows"}
-    zone = zones.get(column.notation.times, "in UTC if the times of training had a zone")
+    zone = zones.get(parts[0].notation.times, "in UTC if the times of training had a zone")
     meaning = f"A time, written as 2024-01-31T17:45:00, {zone}."
-    text = _stripped(g, g.input(column.name, STRING, meaning)[:, None])
+    text = _stripped(g, g.input(parts[0].name, STRING, meaning)[:, None])
     is_time = g.matches(text, rf"{DATE}({CLOCK}(:[0-5]\d(\.\d+)?)?(Z|\+00:00)?)?")
     date, after_space = g.split(g.Where(is_time, text, "2000-01-01"), " ", 2)
     date, after_t = g.split(date, "T", 2)
@@ -39,9 +40,10 @@ def time_part(g: Graph, column: TimePart) -> tuple[Tensor, None]:
     found = g.constant(np.array(months, np.uint8))[g.Mod(year, 400) * 12 + month - 1].to(INT64)
     weekday = g.constant(WEEKDAYS)[g.Mod(found[:, :, 0] + day - 1, 7)]
     is_time &= (year > 0) & (found[:, :, 1] >= day)
-    part = {"hour": hour.to(INT64).to(STRING), "weekday": weekday, "day": date}[column.part]
+    read = {"hour": hour.to(INT64).to(STRING), "weekday": weekday, "day": date}
     is_word = g.matches(text, r"\D*|0000-00-00.*") & ~g.matches(text, HAS_ODD_SPACE)
-    return _features(g, column, g.Where(is_time, part, text), ~(is_time | is_word)), None
+    suspect = ~(is_time | is_word)
+    return [(_features(g, p, g.Where(is_time, read[p.part], text), suspect), None) for p in parts]
 
 
 def tags(g: Graph, column: Tags) -> tuple[Tensor, Tensor]:

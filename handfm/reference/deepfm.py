@@ -8,7 +8,7 @@ V: (features, k), p: (k,), W1: (F k, t_1), b1: (t_1,), and so on to h: (t_L,). W
 term is FM's. For C classes, w0, w, p and h have one more axis, of length C, and so has the score.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def start(
     return params | {"h": np.zeros((n_inputs, *C))}
 
 
-def layers(params: Arrays) -> range:
+def layers(params: Iterable[str]) -> range:
     """The numbers of the hidden layers, from 1 to L."""
     return range(1, 1 + sum(name.startswith("W") for name in params))
 
