@@ -285,6 +285,23 @@ def test_a_text_takes_the_words_that_its_description_defines(model):
             served(table([cell]))
 
 
+@pytest.mark.parametrize("name", ["FM", "FFM", "AFM", "DeepFM"])
+def test_every_kind_of_column_in_every_model(name):
+    rng, kinds = np.random.default_rng(0), ("smooth", "binned", "scaled")
+    X = {kind: rng.exponential(size=120) for kind in kinds}
+    X |= {"vector": rng.normal(size=(120, 3)), "timestamp": TIMES[:120]}
+    X |= {"categorical": list("abc") * 40, "hashed": list("wxyz") * 30, "tags": ["a|b", "c"] * 60}
+    encoder = handfm.Encoder({kind: kind for kind in X}, hash_size=50)
+    model = quick(getattr(handfm, f"{name}Regressor"), encoder=encoder, backend="numpy")
+    served = Served(scrambled(model.fit(X, rng.normal(size=120))))
+    # The first row has only unseen cells, and the second only missing ones.
+    for kind in (*kinds, "vector"):
+        X[kind][0], X[kind][1] = 99, np.nan
+    for kind in ("categorical", "hashed", "tags", "timestamp"):
+        X[kind][:2] = "2031-05-06T07:08:09" if kind == "timestamp" else "new", ""
+    served.assert_agrees(X, X | {"hashed": [bucket(c, 50) if c else -1 for c in X["hashed"]]})
+
+
 @pytest.mark.parametrize("name", ["prediction", "V", "Gather", "unit price (€)", "side 2"])
 def test_a_column_can_have_any_name(name):
     serve(["a", "b", "\udcff"], name=name).assert_agrees(table(["a", "b", "c"], name))

@@ -91,7 +91,10 @@ def test_one_vs_rest_is_right_where_every_class_is_very_unlikely():
 
 def test_the_linear_baseline_is_written_without_its_factors():
     model = handfm.load(FIXTURES / "befbdc9" / "linear_baseline.npz")
-    assert "V" not in {block.name for block in Served(model).proto.graph.initializer}
+    served = Served(model)
+    assert "V" not in {block.name for block in served.proto.graph.initializer}
+    recorded = json.loads((FIXTURES / "befbdc9" / "estimators.json").read_text(encoding="utf-8"))
+    served.assert_agrees(recorded["linear_baseline"]["X"])
 
 
 @pytest.mark.parametrize("release", ["9d5d798", "befbdc9"])
