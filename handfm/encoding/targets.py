@@ -205,10 +205,8 @@ class LabelCounts:
 
 def class_numbers(y: Array, classes: Array) -> Array:
     """Return each label's place among the classes."""
-    labels, which = np.unique(y, return_inverse=True)
-    is_alone = (
-        classes.tolist()[0] not in labels.tolist()
-    )  # beside 0, a label of -1 is a third class
+    which = np.searchsorted(labels := np.unique(y), y)
+    is_alone = classes.tolist()[0] not in labels.tolist()  # beside 0, -1 is a third class
     places = np.array(_places(labels.tolist(), classes, is_alone), np.intp)[which]
     if places.min(initial=0) < 0:
         row = int(places.argmin())

@@ -9,26 +9,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.layout import aligned_zeros
 from handfm.data.rows import Array
 from handfm.kernels import linear
-from handfm.kernels.batch import Csr, Row, Samples, look_ahead, row_at
+from handfm.kernels.batch import Csr, Row, Samples, look_ahead, row_at, row_of_visit
 from handfm.kernels.jit import compiled, inlined
 from handfm.kernels.losses import exp, weighted_loss
 from handfm.kernels.optimizers import Optimizer, advance, descend, prefetch_block
-from handfm.kernels.primitives import Vectors, prefetch, total, where_positive, width, zero
+from handfm.kernels.primitives import Vectors, prefetch, scratch, total, where_positive, width, zero
 
 READS_FIELDS = False
+ROWS_AT_ONCE = 6  # more sums would not fit in the sixteen vector registers of most processors
 
 
 class Work(NamedTuple):
     """Scratch arrays that are reused for every row."""
 
-    pair_entries: Array  # (P, 2) the entries a and b of each pair
     alpha: Array  # (P,)
-    d_w: Array  # (n,)
-    u: Any  # (n, k)
-    d_u: Any  # (n, k)
+    old_w: Array  # (n,)
+    u: Any  # (m, k) for the m entries that are paired
+    d_u: Any  # (m, k)
+    d_V: Any  # (n, k)
     e: Any  # (P, k), and then d_e
     r: Any  # (P, t), and then d_z
     d_W: Any  # (k, t)
@@ -44,48 +44,49 @@ def arguments(block: Callable[..., Any], paired: Array) -> tuple[Any, ...]:
 def workspace(params: dict[str, Array], n: int) -> Work:
     """Allocate scratch arrays for rows of up to n entries."""
     (k, t), dtype, P = params["W"].shape, params["W"].dtype, n * (n - 1) // 2
-    shapes = (n, k), (n, k), (P, k), (P, t), (k, t), (t, k)
-    vectors = (Vectors(aligned_zeros(shape, dtype)) for shape in shapes)
-    return Work(np.zeros((P, 2), np.uint32), np.zeros(P, dtype), np.zeros(n, dtype), *vectors)
+    shapes = (n, k), (n, k), (n, k), (P, k), (P, t), (k, t), (t, k)
+    vectors = (scratch(n_rows + ROWS_AT_ONCE, size, dtype) for n_rows, size in shapes)
+    return Work(np.zeros(P, dtype), np.zeros(n, dtype), *vectors)
 
 
 @inlined
-def matmul(out: Any, A: Any, B: Any, n_rows: int, depth: int, transposed: bool = False) -> None:
+def element(A: Any, i: int, c: int, transposed: bool) -> float:
+    return A[c, min(i, width(A) - 1)] if transposed else A[i, c]
+
+
+@inlined
+def matmul(out: Any, A: Any, B: Any, n_rows: int, depth: int, transposed: bool) -> None:
     """out = A @ B, or Aᵀ @ B. Six rows are summed at once, to load each row of B less often.
 
-    More than six would not fit in the sixteen vector registers that most processors have.
+    The last six may go past `n_rows`, into spare rows whose values nothing uses.
     """
-    for first in range(0, n_rows, 6):
-        last = n_rows - 1  # an index past the end repeats the last row, which is harmless
-        i0, i1, i2 = first, min(first + 1, last), min(first + 2, last)
-        i3, i4, i5 = min(first + 3, last), min(first + 4, last), min(first + 5, last)
-        sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero(B)
+    for i in range(0, n_rows, ROWS_AT_ONCE):
+        s0 = s1 = s2 = s3 = s4 = s5 = zero(B)
         for c in range(depth):
             row = B[c]
-            sum0 += (A[c, i0] if transposed else A[i0, c]) * row
-            sum1 += (A[c, i1] if transposed else A[i1, c]) * row
-            sum2 += (A[c, i2] if transposed else A[i2, c]) * row
-            sum3 += (A[c, i3] if transposed else A[i3, c]) * row
-            sum4 += (A[c, i4] if transposed else A[i4, c]) * row
-            sum5 += (A[c, i5] if transposed else A[i5, c]) * row
-        out[i0], out[i1], out[i2], out[i3], out[i4], out[i5] = sum0, sum1, sum2, sum3, sum4, sum5
+            s0 += element(A, i, c, transposed) * row
+            s1 += element(A, i + 1, c, transposed) * row
+            s2 += element(A, i + 2, c, transposed) * row
+            s3 += element(A, i + 3, c, transposed) * row
+            s4 += element(A, i + 4, c, transposed) * row
+            s5 += element(A, i + 5, c, transposed) * row
+        out[i], out[i + 1], out[i + 2], out[i + 3], out[i + 4], out[i + 5] = s0, s1, s2, s3, s4, s5
 
 
 @inlined
 def forward(V: Any, W: Any, b: Any, h: Any, paired: Array, row: Row, work: Work) -> tuple[Any, int]:
-    """Return the pooled vector and the number of pairs, and store the activations in `work`."""
+    """Return the pooled vector and m, and store the activations in `work`."""
     j, _, x = row
-    pair_entries, alpha, u, e, r = work.pair_entries, work.alpha, work.u, work.e, work.r
-    P = 0
-    for second in range(len(x)):
-        u[second] = x[second] * V[j[second]]
-        for first in range(second if paired[j[second]] else 0):
-            if paired[j[first]]:
-                pair_entries[P, 0], pair_entries[P, 1] = first, second
-                e[P] = u[first] * u[second]  # AFM.1
-                P += 1
+    alpha, u, e, r = work.alpha, work.u, work.e, work.r
+    m = P = 0
+    for a in range(len(x)):
+        if paired[j[a]]:
+            u[m] = u_second = x[a] * V[j[a]]
+            for first in range(m):
+                e[P + first] = u[first] * u_second  # AFM.1
+            m, P = m + 1, P + m
 
-    matmul(r, e, W, P, width(e))  # AFM.2
+    matmul(r, e, W, P, width(e), False)  # AFM.2
     largest = alpha.dtype.type(-math.inf)
     for pair in range(P):
         z = r[pair] + b[0]  # AFM.2
@@ -102,13 +103,13 @@ def forward(V: Any, W: Any, b: Any, h: Any, paired: Array, row: Row, work: Work)
     scale = alpha.dtype.type(1 / max(weight_sum, 1.0))  # the sum is at least 1 if there is a pair
     for pair in range(P):
         alpha[pair] *= scale  # AFM.5
-    return scale * pooled, P
+    return scale * pooled, m
 
 
 @inlined
-def backward(W: Any, h: Any, pooled: Any, d_pooled: Any, n: int, P: int, work: Work) -> Any:
+def backward(W: Any, h: Any, pooled: Any, d_pooled: Any, m: int, work: Work) -> Any:
     """Return the gradients of b and h, and store `d_W` and `d_u` in `work`."""
-    pair_entries, alpha, _, u, d_u, e, r, d_W, W_T = work
+    (alpha, _, u, d_u, _, e, r, d_W, W_T), P = work, m * (m - 1) // 2
     d_e, d_z = e, r  # the gradients overwrite their activations, so that they stay in the cache
     mean_d_alpha = total(d_pooled * pooled)  # Σ α d_alpha, since pooled is Σ α e
     d_b, d_h = zero(h), zero(h)
@@ -123,15 +124,22 @@ def backward(W: Any, h: Any, pooled: Any, d_pooled: Any, n: int, P: int, work: W
     for c in range(width(e)):
         for hidden in range(width(W)):
             W_T[hidden, c] = W[c, hidden]
-    matmul(d_e, d_z, W_T, P, width(d_z))  # AFM.17
-    for a in range(n):
-        d_u[a] = 0
-    for pair in range(P):
-        d_e_pair = d_e[pair] + alpha[pair] * d_pooled  # AFM.17
-        first, second = pair_entries[pair, 0], pair_entries[pair, 1]
-        d_u[first] += d_e_pair * u[second]  # AFM.18
-        d_u[second] += d_e_pair * u[first]  # AFM.18
+    matmul(d_e, d_z, W_T, P, width(d_z), False)  # AFM.17
+    pair = 0
+    for second in range(m):
+        u_second, d_u_second = u[second], zero(u)
+        for first in range(second):
+            d_e_pair = d_e[pair] + alpha[pair] * d_pooled  # AFM.17
+            d_u[first] += d_e_pair * u_second  # AFM.18
+            d_u_second += d_e_pair * u[first]  # AFM.18
+            pair += 1
+        d_u[second] = d_u_second
     return d_b, d_h
+
+
+@inlined
+def dropped_out(vector: Any, masks: Any, visit: int) -> Any:
+    return vector if masks is None else vector * masks[visit]
 
 
 @compiled
@@ -144,34 +152,38 @@ def predict(rows: Csr, params: tuple[Any, ...], work: Work, scores: Array) -> No
             prefetch(V, feature)
         row = row_at(rows, i)
         pooled, _ = forward(V, W, b, h, paired, row, work)
-        scores[i] = linear.forward(w0, w, row) + total(p[0] * pooled)  # AFM.8
+        scores[i] = linear.forward(w0, w, row, work.old_w) + total(p[0] * pooled)  # AFM.8
 
 
 @compiled
 def train(samples: Samples, blocks: tuple[Any, ...], optimizer: Optimizer, work: Work) -> float:
     """Take one step for each row in `samples.order`. Return the summed loss."""
     w0, w, V, W, b, h, p, paired = blocks
-    d_V = work.d_u  # d_V overwrites d_u
-    summed_loss = 0.0
+    summed_loss, d_V = 0.0, work.d_V
     for visit, i in enumerate(samples.order):
-        row, upcoming = row_at(samples.rows, i), look_ahead(samples, visit)
+        row, upcoming = row_of_visit(samples, visit), look_ahead(samples, visit)
         j, _, x = row
         for feature in upcoming.j:
             prefetch_block(V, feature)
-        pooled, P = forward(V.theta, W.theta, b.theta, h.theta, paired, row, work)
-        kept = pooled * samples.masks[visit]  # AFM.7
-        score = linear.forward(w0.theta, w.theta, row) + total(p.theta[0] * kept)  # AFM.8
+        pooled, m = forward(V.theta, W.theta, b.theta, h.theta, paired, row, work)
+        kept = dropped_out(pooled, samples.masks, visit)  # AFM.7
+        score = linear.forward(w0.theta, w.theta, row, work.old_w) + total(
+            p.theta[0] * kept
+        )  # AFM.8
         loss, d_score = weighted_loss(samples, i, score)
         summed_loss += loss
 
         d_p = d_score * kept  # AFM.9
-        d_pooled = d_score * p.theta[0] * samples.masks[visit]  # AFM.10
-        d_b, d_h = backward(W.theta, h.theta, pooled, d_pooled, len(x), P, work)
-        for a in range(len(x)):
-            d_V[a] = x[a] * work.d_u[a] + V.l2[j[a]] * V.theta[j[a]]  # AFM.19 OPT.1
+        d_pooled = dropped_out(d_score * p.theta[0], samples.masks, visit)  # AFM.10
+        d_b, d_h = backward(W.theta, h.theta, pooled, d_pooled, m, work)
+        for a in range(len(x) - 1, -1, -1):
+            d_V[a] = V.l2[j[a]] * V.theta[j[a]]  # OPT.1
+            if paired[j[a]]:
+                m -= 1
+                d_V[a] += x[a] * work.d_u[m]  # AFM.19
 
         optimizer = advance(optimizer)
-        linear.update(optimizer, w0, w, row, upcoming, d_score, work.d_w)
+        linear.update(optimizer, w0, w, row, upcoming, d_score, work.old_w)
         for a in range(len(x)):
             descend(optimizer, V, j[a], V.unit[j[a]], d_V[a])
         for c in range(width(d_V)):

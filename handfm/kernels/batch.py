@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from handfm.data.layout import LANES
 from handfm.data.rows import Array
 from handfm.kernels.jit import inlined
-from handfm.kernels.primitives import prefetch
+from handfm.kernels.primitives import part, prefetch
 
 Csr = tuple[Array, Array, Array, Array]  # indptr, then each entry's feature, field and value
 
@@ -23,10 +23,11 @@ class Samples(NamedTuple):
 
     rows: Csr
     y: Array  # (rows,)
-    weight: Array  # (rows,)
+    weight: Array  # (rows,), or (1,) if all are equal
     loss: int  # one of the constants in `losses`
     order: Array  # the indices of the rows, in the order in which they are visited
-    masks: Any  # (visits, k) dropout masks, for AFM
+    masks: Any  # (visits, k) dropout masks for AFM, or None
+    length: int = 0  # of every row, if the rows differ only in their features. Otherwise 0
 
 
 @inlined
@@ -34,14 +35,20 @@ def row_at(rows: Csr, i: int) -> Row:
     """Return row i, or the last row if i is out of range, so that looking ahead is safe."""
     indptr, j, f, x = rows
     i = min(i, len(indptr) - 2)
-    start, stop = indptr[i], indptr[i + 1]
-    return Row(j[start:stop], f[start:stop], x[start:stop])
+    start, n = indptr[i], indptr[i + 1] - indptr[i]
+    return Row(part(j, start, n), part(f, start, n), part(x, start, n))
 
 
 @inlined
 def row_of_visit(samples: Samples, visit: int) -> Row:
     """Return the row at this position of `samples.order`, or the last if it is out of range."""
-    return row_at(samples.rows, samples.order[min(visit, len(samples.order) - 1)])
+    indptr, j, f, x = samples.rows
+    i, n = samples.order[min(visit, len(samples.order) - 1)], samples.length
+    start, start_of_values = i * n, 0  # the first row's fields and values stay in the cache
+    if n == 0:
+        start = start_of_values = indptr[i]
+        n = indptr[i + 1] - start
+    return Row(part(j, start, n), part(f, start_of_values, n), part(x, start_of_values, n))
 
 
 @inlined
@@ -52,16 +59,17 @@ def look_ahead(samples: Samples, visit: int) -> Row:
     row's offset, then its entries, then their parameters. Each of these is therefore prefetched
     a few steps earlier than the next.
     """
-    indptr, j, f, x = samples.rows
     order, last = samples.order, len(samples.order) - 1
-    prefetch(indptr, order[min(visit + 8, last)])
-    soon = order[min(visit + 5, last)]
-    prefetch(samples.y, soon)
-    prefetch(samples.weight, soon)
-    for entry in range(indptr[soon], indptr[soon + 1] + LANES - 1, LANES):
-        prefetch(j, entry)
-        prefetch(f, entry)
-        prefetch(x, entry)
+    i = order[min(visit + 8, last)]
+    prefetch(samples.y, i)
+    prefetch(samples.weight, min(i, len(samples.weight) - 1))
+    prefetch(samples.rows[0], 0 if samples.length else i)
+    j, f, x = row_of_visit(samples, visit + 5)
+    for entry in range(0, len(j) + LANES - 1, LANES):
+        a = min(entry, len(j) - 1)
+        prefetch(j, a)
+        prefetch(f, a)
+        prefetch(x, a)
     return row_of_visit(samples, visit + 2)
 
 
@@ -76,5 +84,5 @@ def may_repeat(j: Array) -> bool:
                 found |= j[b] == j[a]
             if found:
                 return True
-        largest = max(largest, j[a])
+        largest = max(largest, int(j[a]))
     return False

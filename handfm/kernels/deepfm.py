@@ -11,10 +11,10 @@ import numpy as np
 from handfm.data.examples import Examples
 from handfm.data.layout import aligned_zeros, as_lines
 from handfm.data.rows import Array, Rows
-from handfm.kernels import losses, optimizers
+from handfm.kernels import losses
 from handfm.kernels.batch import Csr, Samples, row_at
 from handfm.kernels.jit import EntryPoints, compiled
-from handfm.kernels.optimizers import Block, Optimizer, advance, descend
+from handfm.kernels.optimizers import Block, Optimizer, advance, block_of, descend
 from handfm.kernels.primitives import Vectors, zero
 from handfm.kernels.subnormals import FlushToZero
 
@@ -156,16 +156,14 @@ class Predictor:
 class Trainer:
     """Takes a step for each mini-batch, and updates `params` and `rule.state` in place."""
 
-    def __init__(self, params: Arrays, optimizer: str, rule: Any, loss: str, n_slots: int) -> None:
+    def __init__(self, params: Arrays, rule: Any, loss: str, n_slots: int) -> None:
         """`n_slots` is the most features that one mini-batch can have."""
         self._model, self._run, V = Predictor("", params, params["V"]), EntryPoints(), params["V"]
-        self._optimizer, self._loss = optimizers.CODES[optimizer], losses.CODES[loss]
-        self._rate = V.dtype.type(rule.learning_rate)
+        self._loss, self._rate = losses.CODES[loss], V.dtype.type(rule.learning_rate)
 
         def block(name: str, view: Any) -> Block:
-            theta, *state = map(view, (params[name], *rule.state[name]))
-            G, m = (state[-1], state[0]) if state else (theta, theta)
-            return Block(theta, G, m, np.atleast_1d(rule.unit[name]), np.atleast_1d(rule.l2[name]))
+            arrays = map(view, (params[name], *rule.state[name]))
+            return block_of(arrays, rule.unit[name], rule.l2[name])
 
         self._blocks = block("w", _by_class), block("V", Vectors)
         d_w, d_V = (np.empty((n_slots + 1, a.shape[1]), V.dtype) for a in (self._model.w, V))
@@ -184,7 +182,7 @@ class Trainer:
         model, gradients = self._model, self._gradients
         samples = Samples(_csr(examples.rows), examples.y, examples.weight, self._loss, order, 0)
         mask = model.no_dropout if mask is None else mask
-        optimizer = Optimizer(self._optimizer, self._rate, steps_done)
+        optimizer = Optimizer(self._rate, steps_done)
         with FlushToZero(), np.errstate(all="ignore"):  # the caller looks for divergence
             scores, u, e, r = model.forward(samples.rows, order, mask, model.w.dtype)
             d_score = np.empty(scores.shape, u.dtype)

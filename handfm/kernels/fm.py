@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handfm.data.layout import aligned_zeros
 from handfm.data.rows import Array
-from handfm.kernels.batch import Csr, Row, Samples, look_ahead, row_at
+from handfm.kernels.batch import Csr, Row, Samples, look_ahead, row_at, row_of_visit
 from handfm.kernels.jit import compiled, inlined
 from handfm.kernels.losses import weighted_loss
 from handfm.kernels.optimizers import Block, Optimizer, advance, descend, prefetch_block
-from handfm.kernels.primitives import Vectors, prefetch, total, zero
+from handfm.kernels.primitives import Vectors, prefetch, scratch, total, zero
 
 READS_FIELDS = False
 
@@ -34,7 +33,7 @@ def arguments(block: Callable[..., Any], paired: Array) -> tuple[Any, ...]:
 def workspace(params: dict[str, Array], n: int) -> Work:
     """Allocate scratch arrays for rows of up to n entries."""
     V = params["V"]
-    return Work(np.zeros(n, V.dtype), Vectors(aligned_zeros((n, V.shape[1]), V.dtype)))
+    return Work(np.zeros(n, V.dtype), scratch(n, V.shape[1], V.dtype))
 
 
 @inlined
@@ -72,7 +71,7 @@ def train(samples: Samples, blocks: tuple[Block, ...], optimizer: Optimizer, old
     w0, w, V = blocks
     summed_loss = 0.0
     for visit, i in enumerate(samples.order):
-        row, upcoming = row_at(samples.rows, i), look_ahead(samples, visit)
+        row, upcoming = row_of_visit(samples, visit), look_ahead(samples, visit)
         j, _, x = row
         score, q = forward(w0.theta, w.theta, V.theta, row, old)
         loss, d_score = weighted_loss(samples, i, score)

@@ -12,7 +12,9 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 # nogil: plain Python threads can run kernels side by side, which is safe after a fork too.
 # error_model: a division by zero gives inf, as in NumPy, so no test guards each division.
 # _nrt: kernels allocate nothing, so they need not count references to their arrays.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+# no_cfunc_wrapper: nothing calls a kernel from C, and that wrapper would be compiled as well.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+INLINED = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def _digest_of_sources() -> str:
@@ -41,7 +43,8 @@ class _Cache(FunctionCache):
 
     def load_overload(self, *args: Any) -> Any:
         try:
-            return super().load_overload(*args)
+            # Numba's own method first imports its whole compiler, which a kernel does not need.
+            return self._load_overload(*args)
         except Exception:  # a damaged file can make pickle or LLVM raise any error
             with suppress(OSError):
                 self.flush()
@@ -75,10 +78,9 @@ class EntryPoints(dict[Any, Callable[..., Any]]):
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A part of a compiled function. It is pasted into its callers, so a call costs nothing."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**INLINED)(function)
 
 
 def reordered(function: Callable[..., Any]) -> Any:
     """An inlined function that may add in any order, which lets a sum over a loop be vectorised."""
-    options = _OPTIONS | {"fastmath": {"reassoc", "contract"}}
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **options)(function)
+    return numba.njit(fastmath={"reassoc", "contract"}, **INLINED)(function)

@@ -40,7 +40,7 @@ def logistic(score: float, y: float) -> tuple[float, float]:
 @inlined
 def squared(score: float, y: float) -> tuple[float, float]:
     """½ (s - y)² and its derivative."""
-    return 0.5 * (score - y) ** 2, score - y  # LOSS.3 LOSS.4
+    return 0.5 * (score - y) * (score - y), score - y  # LOSS.3 LOSS.4
 
 
 @inlined
@@ -66,7 +66,7 @@ def softmax(score: Array, y: int, weight: float, d_score: Array) -> float:
 @inlined
 def weighted_loss(samples: Samples, i: int, score: float) -> tuple[float, float]:
     """Row i's loss and d_score, each times the row's weight."""
-    y, weight = samples.y[i], samples.weight[i]
+    y, weight = samples.y[i], samples.weight[min(i, len(samples.weight) - 1)]
     if samples.loss == LOGISTIC:
         loss, d_score = logistic(score, y)
     elif samples.loss == POISSON:

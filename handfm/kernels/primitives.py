@@ -4,12 +4,16 @@ Pass `Vectors(V)` to a kernel, and `V[j]` there is a *value* of k numbers that l
 registers: + - * / work on all k at once, and `V[j] = ...` stores them. k is part of the
 type, so a kernel is compiled once for each k, and LLVM picks the processor's instructions.
 `V[j, c]` is a single number, as in NumPy. NUMBA_BOUNDSCHECK=1 checks these indices too.
+
+If J is a vector of L indices, `V[J, f]` joins their L vectors into one value, a *tile*.
 """
 
 import operator
 from functools import cache
+from itertools import product
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
@@ -23,7 +27,7 @@ from numba.extending import (
     unbox,
 )
 
-from handfm.data.layout import CACHE_LINE
+from handfm.data.layout import CACHE_LINE, aligned_zeros
 from handfm.data.rows import Array
 
 _INT = ir.IntType(32)
@@ -33,14 +37,20 @@ _FAST = ("contract", "arcp", "afn", "nsz")  # not "nnan", because NaN must propa
 class Vectors:
     """An array whose last axis a kernel treats as one value. Each `array[i]` is contiguous."""
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, stride: int = 0) -> None:
         self.array = array
-        self._numba_type_ = _type_of(array.dtype, array.shape[-1], array.ndim)
+        self._numba_type_ = _type_of(array.dtype, array.shape[-1], array.ndim, stride)
+
+
+def scratch(n_rows: int, width: int, dtype: Any) -> Vectors:
+    """Aligned zeros. Their stride is a constant too, which shortens the address arithmetic."""
+    array = aligned_zeros((n_rows, width), dtype)
+    return Vectors(array, array.strides[0])
 
 
 @cache
-def _type_of(dtype: Any, width: int, ndim: int) -> Any:
-    return _Vectors(_Vector(from_dtype(dtype), width), ndim)
+def _type_of(dtype: Any, width: int, ndim: int, stride: int) -> Any:
+    return _Vectors(_Vector(from_dtype(dtype), width), ndim, stride)
 
 
 class _Vector(types.Type):
@@ -50,9 +60,14 @@ class _Vector(types.Type):
 
 
 class _Vectors(types.Type):
-    def __init__(self, vector: _Vector, ndim: int) -> None:
+    def __init__(self, vector: _Vector, ndim: int, stride: int) -> None:
         self.vector, self.array = vector, types.Array(vector.dtype, ndim, "A")
-        super().__init__(f"Vectors({vector}, {ndim})")
+        self.strides = {
+            0: stride,
+            1: vector.size * (ndim == 3),
+            ndim - 1: vector.dtype.bitwidth // 8,
+        }
+        super().__init__(f"Vectors({vector}, {ndim}, {stride})")
 
 
 @register_model(_Vector)
@@ -73,28 +88,41 @@ def _unbox(vectors: _Vectors, wrapper: Any, c: Any) -> NativeValue:
     return native
 
 
-def _address(context: Any, builder: Any, kinds: Any, values: Any, check: bool = True) -> Any:
-    """The address of `array[index]`, where `index` names only the leading axes."""
+def _addresses(context: Any, builder: Any, kinds: Any, values: Any, check: bool = True) -> Any:
+    """The address of `array[index]`, or one for each row of a tile. `index` names leading axes."""
     array_kind, index_kind = getattr(kinds[0], "array", kinds[0]), kinds[1]
     array = context.make_array(array_kind)(context, builder, values[0])
     indices = [(values[1], index_kind)]
     if isinstance(index_kind, types.BaseTuple):
         indices = list(zip(cgutils.unpack_tuple(builder, values[1]), index_kind, strict=True))
     sizes, strides = (cgutils.unpack_tuple(builder, part) for part in (array.shape, array.strides))
-    if isinstance(kinds[0], _Vectors) and array_kind.ndim == 3:  # a constant frees a register
-        strides[1] = cgutils.intp_t(kinds[0].vector.size)
-    address = builder.bitcast(array.data, cgutils.voidptr_t)
-    for axis, (value, kind) in enumerate(indices):
+    for axis, constant in getattr(kinds[0], "strides", {}).items():  # a constant frees a register
+        strides[axis] = cgutils.intp_t(constant) if constant else strides[axis]
+    addresses = [builder.bitcast(array.data, cgutils.voidptr_t)] * _n_rows(index_kind)
+    for row, (axis, (value, kind)) in product(range(len(addresses)), enumerate(indices)):
+        if isinstance(kind, _Vector):
+            value, kind = builder.extract_element(value, _INT(row)), kind.dtype
         index = context.cast(builder, value, kind, types.intp)
         if check and context.enable_boundscheck:
             cgutils.do_boundscheck(context, builder, index, sizes[axis], axis)
-        address = builder.gep(address, [builder.mul(index, strides[axis])])
-    return address
+        addresses[row] = builder.gep(addresses[row], [builder.mul(index, strides[axis])])
+    return addresses
+
+
+def _n_rows(index: Any) -> int:
+    return getattr(index[0], "width", 1) if isinstance(index, types.BaseTuple) else 1
 
 
 def _item(vectors: _Vectors, index: Any) -> Any:
     axes = len(index) if isinstance(index, types.BaseTuple) else 1
-    return {1: vectors.vector, 0: vectors.vector.dtype}[vectors.array.ndim - axes]
+    number, lanes = vectors.vector.dtype, _n_rows(index) * vectors.vector.width
+    return {1: _Vector(number, lanes), 0: number}[vectors.array.ndim - axes]
+
+
+def _lanes(builder: Any, chosen: Any, first: Any, second: Any = None) -> Any:
+    """Return these lanes of a vector, or of two that are counted as one."""
+    mask = [int(lane) for lane in chosen]
+    return builder.shuffle_vector(first, second or first, ir.VectorType(_INT, len(mask))(mask))
 
 
 def _convert(context: Any, builder: Any, value: Any, kind: Any, target: Any) -> Any:
@@ -103,7 +131,7 @@ def _convert(context: Any, builder: Any, value: Any, kind: Any, target: Any) -> 
         return context.cast(builder, value, kind, target)
     empty = ir.Constant(context.get_value_type(target), ir.Undefined)
     first = builder.insert_element(empty, context.cast(builder, value, kind, target.dtype), _INT(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(_INT, target.width)(None))
+    return _lanes(builder, [0] * target.width, first)
 
 
 def _call(builder: Any, name: str, vector: _Vector, result: Any, args: Any, flags: Any) -> Any:
@@ -120,9 +148,14 @@ def _type_load(context: Any) -> Any:
 
 @lower_builtin(operator.getitem, _Vectors, types.Any)
 def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    pointer = context.get_value_type(signature.return_type).as_pointer()
-    address = builder.bitcast(_address(context, builder, signature.args, args), pointer)
-    return builder.load(address, align=4)
+    vectors, is_vector = signature.args[0], isinstance(signature.return_type, _Vector)
+    pointer = context.get_value_type(vectors.vector if is_vector else signature.return_type)
+    addresses = _addresses(context, builder, signature.args, args)
+    rows = [builder.load(builder.bitcast(at, pointer.as_pointer()), align=4) for at in addresses]
+    while len(rows) > 1:  # L is a power of 2
+        both = range(2 * rows[0].type.count)
+        rows = [_lanes(builder, both, *rows[at : at + 2]) for at in range(0, len(rows), 2)]
+    return rows[0]
 
 
 @type_callable(operator.setitem)
@@ -133,8 +166,11 @@ def _type_store(context: Any) -> Any:
 @lower_builtin(operator.setitem, _Vectors, types.Any, types.Any)
 def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     value = _convert(context, builder, args[2], signature.args[2], _item(*signature.args[:2]))
-    address = _address(context, builder, signature.args, args)
-    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
+    addresses = _addresses(context, builder, signature.args, args)
+    lanes = np.arange(len(addresses) * signature.args[0].vector.width).reshape(len(addresses), -1)
+    for row in reversed(range(len(addresses))):  # if an index repeats, its first row is kept
+        part = _lanes(builder, lanes[row], value) if len(addresses) > 1 else value
+        builder.store(part, builder.bitcast(addresses[row], part.type.as_pointer()), align=4)
     return context.get_dummy_value()
 
 
@@ -213,23 +249,46 @@ def where_positive(typing: Any, test: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def transposed(typing: Any, tile: Any, J: Any) -> Any:
+    """Swap the rows and the columns of a tile of L × L vectors, where L is the length of J."""
+    lanes = np.arange(tile.width).reshape(J.width, J.width, -1).swapaxes(0, 1).ravel()
+    return tile(tile, J), lambda _, builder, __, args: _lanes(builder, lanes, args[0])
+
+
+@intrinsic
+def part(typing: Any, array: Any, start: Any, n: Any) -> Any:
+    """`array[start : start + n]`, without the work of clipping the slice to the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        view = context.make_array(array)(context, builder, args[0])
+        view.data, view.nitems = builder.gep(view.data, [args[1]]), args[2]
+        view.shape = cgutils.pack_array(builder, [args[2]])
+        view.meminfo = view.meminfo.type(None)  # it owns no memory
+        return view._getvalue()
+
+    return array(array, types.intp, types.intp), generate
+
+
+@intrinsic
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Ask for all of `array[index]` to be brought into the cache, and do not wait for it.
 
-    It is only a hint, so an index out of range is harmless.
+    It is only a hint, so an index out of range is harmless, and so is an array that is None.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature.args, args, check=False)
+        if array == types.none:
+            return context.get_dummy_value()
+        addresses = _addresses(context, builder, signature.args, args, check=False)
         size = cgutils.intp_t(array.vector.size if isinstance(array, _Vectors) else 1)
         if isinstance(array, _Vectors) and array.array.ndim == 3 and index in types.integer_domain:
             shape = context.make_array(array.array)(context, builder, args[0]).shape
             size = builder.mul(size, builder.extract_value(shape, 1))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         with cgutils.for_range_slice(builder, size.type(0), size, size.type(CACHE_LINE)) as loop:
-            line = builder.gep(address, [loop[0]])
-            builder.call(hint, [line, _INT(0), _INT(2), _INT(1)])  # to read, keep near, data
+            for line in (builder.gep(address, [loop[0]]) for address in addresses):
+                builder.call(hint, [line, _INT(0), _INT(2), _INT(1)])  # to read, keep near, data
         return context.get_dummy_value()
 
     return types.none(array, index), generate

@@ -7,7 +7,9 @@ and the copies are averaged after each slice of rows. The kernels do not know th
 to one thread, and its indices point to that thread's copies, which follow the last feature.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
 
 import numpy as np
 
@@ -24,30 +26,43 @@ Arrays = dict[str, tuple[Array, ...]]  # each block's parameters, then its optim
 class ThreadAssignment:
     """Assigns rows to threads. `counts` is the number of rows that have each feature."""
 
-    def __init__(self, rows: Rows, counts: Array, size: int, rng: np.random.Generator) -> None:
-        self.size, n_features = size, len(counts)
-        stride = (spare_rows(n_features) - LANES) // size // LANES * LANES
+    def __init__(self, rows: Rows, counts: Array, size: int) -> None:
+        self.rows, self.size, n_features = rows, size, len(counts)
+        self._stride = stride = (spare_rows(n_features) - LANES) // size // LANES * LANES
         common = np.flatnonzero(counts >= max(MIN_STEPS * size, counts.max() / MAX_COUNT_RATIO))
         self.common = common[np.argsort(-counts[common])[:stride]]
-        first = n_features + -n_features % LANES
+        self._first = first = n_features + -n_features % LANES
         self.copy_indices = first + stride * np.arange(size)[:, None] + np.arange(len(self.common))
+        self._in_first_copy = np.arange(n_features, dtype=np.uint32)
+        self._in_first_copy[self.common] = self.copy_indices[0]
+        self._features = np.empty(len(rows.indices), np.uint32)
+        self.features = self._features.view()
+        self.features.setflags(write=False)  # like `Rows`, so that the kernel is not recompiled
+        self._pool = ThreadPoolExecutor(size - 1)
 
-        # The assignment is random, so that sorted data cannot give a thread only one kind of row.
-        # It changes in each epoch, because a thread that kept its rows would overfit them.
+    def assign(self, rng: np.random.Generator) -> None:
+        """Give each row an `owner`, and point its `features` at that thread's copies.
+
+        The assignment is random, so that sorted data cannot give a thread only one kind of row.
+        It changes in each epoch, because a thread that kept its rows would overfit them.
+        """
+        rows, size = self.rows, self.size
         self.owner = rng.integers(size, size=len(rows), dtype=np.uint16)
-        rank = np.full(n_features, -1, np.int32)
-        rank[self.common] = np.arange(len(self.common))
-        self.features = np.empty(len(rows.indices), np.uint32)
-        j = rows.indices.view(np.uint32)
+        how = rows.indices.view(np.uint32), self._in_first_copy, self._first, self._stride
 
         def remap(thread: int) -> None:
             start, stop = (len(rows) * t // size for t in (thread, thread + 1))
-            owner = self.owner[start:stop]
-            _remap(rows.indptr[start:], j, owner, rank, first, stride, self.features)
+            _remap(rows.indptr[start:], self.owner[start:stop], *how, self._features)
 
-        with ThreadPoolExecutor(size) as pool:
-            list(pool.map(remap, range(size)))
-        self.features.setflags(write=False)  # like `Rows`, so that the kernel is not recompiled
+        self.on_each_thread(remap)
+
+    def on_each_thread(self, function: Callable[[int], Any]) -> list[Any]:
+        """Return `function(thread)` for each thread. The calling thread is the first of them."""
+        others = [self._pool.submit(function, thread) for thread in range(1, self.size)]
+        try:
+            return [function(0), *(future.result() for future in others)]
+        finally:
+            wait(others)  # after Ctrl-C, nothing may still be writing to the parameters
 
     def with_copies(self, array: Array) -> Array:
         """Extend an array that has a row for each feature with the threads' copies."""
@@ -85,15 +100,14 @@ class ThreadCopies:
 
 @compiled
 def _remap(
-    indptr: Array, j: Array, owner: Array, rank: Array, first: int, stride: int, remapped: Array
+    indptr: Array, owner: Array, j: Array, in_copy: Array, first: int, stride: int, out: Array
 ) -> None:
-    """Point each common feature, which has a `rank`, at the copy that its row's thread owns."""
+    """Point each common feature, whose copies begin at `first`, at that of its row's owner."""
     for i in range(len(owner)):
-        copies = first + stride * owner[i]
+        shift = np.uint32(stride * owner[i])
         for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-            place = rank[j[entry]]
-            is_common = place >= 0  # no branch, because it would be mispredicted half the time
-            remapped[entry] = j[entry] + is_common * (copies + place - j[entry])
+            feature = in_copy[j[entry]]
+            out[entry] = feature + shift * (feature >= first)  # a branch would be mispredicted
 
 
 def _private_copy(array: Array) -> Array:

@@ -119,7 +119,7 @@ class NetworkSgd(MiniBatchSgd):
         if self.hyperparameters.backend == "numpy":
             return super().stepper(rule, chunk)
         most_features = min(self.batch_size * longest, len(weights.counts))
-        options = weights.optimizer, rule, self.loss.name, most_features
+        options = rule, self.loss.name, most_features
         trainer = scoring.kernels(self.model.driver).Trainer(weights.params, *options)
 
         def kernel_step(visits: Array, masks: Array | None) -> float:

@@ -96,6 +96,47 @@ def test_ffm_memory_padding_does_not_affect_training(n_fields, k):
     assert_same_parameters(compiled, plain, 1e-4)
 
 
+def assert_same_training(model, rows, **options):
+    rng = np.random.default_rng(5)
+    y, weight = rng.integers(2, size=len(rows)), rng.uniform(0.5, 1.5, len(rows))
+    options |= {"max_epochs": 3, "early_stopping": False, "random_state": 0, "dtype": "float64"}
+    compiled, plain = (
+        ESTIMATORS[model, "binary"](backend=backend, **options).fit(rows, y, weight)
+        for backend in ("numba", "numpy")
+    )
+    assert_same_parameters(compiled, plain, 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("k", "optimizer"), [(4, "adagrad"), (4, "adam"), (8, "sgd"), (16, "adagrad")]
+)
+@pytest.mark.parametrize("n_fields", [16, 17, 19])
+@pytest.mark.quick
+def test_ffm_tiles_train_as_the_reference_does_among_other_rows(n_fields, k, optimizer):
+    rng, n_rows = np.random.default_rng(4), 40
+    f = np.tile(np.arange(n_fields), (n_rows, 1))
+    j, x = 3 * f + rng.integers(3, size=f.shape), rng.normal(0, 0.5, f.shape)
+    j[::7, -1] = j[::7, 2]  # a feature in two fields
+    f[1::7, 5] = 4  # as many entries as fields, but two in one field
+    x[2::7, -1] = 0  # a missing field
+    rows = Rows(np.arange(n_rows + 1) * n_fields, j.ravel(), x.ravel(), f.ravel())
+    assert_same_training("ffm", rows, n_factors=k, optimizer=optimizer, linear_only=[4])
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("differing", ["features", "value", "field", "length"])
+@pytest.mark.quick
+def test_rows_are_read_as_alike_only_if_they_differ_in_nothing_but_features(model, differing):
+    f, x = np.tile([0, 1, 3], (30, 1)), np.tile([0.5, 1, 2], (30, 1))
+    j = 4 * f + np.random.default_rng(6).integers(4, size=f.shape)
+    x[-1, -1] = {"value": 3, "length": 0}.get(differing, 2)
+    f[-1, -1] -= differing == "field"
+    rows = Rows(np.arange(31) * 3, j.ravel(), x.ravel(), f.ravel())
+    assert_same_training(
+        model, rows, n_factors=3, **{"attention_size": 4} if model == "afm" else {}
+    )
+
+
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "adam"])
 @pytest.mark.parametrize("threads", [2, 5])

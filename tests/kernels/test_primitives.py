@@ -6,7 +6,16 @@ import pytest
 import toys
 
 from handfm.data import layout
-from handfm.kernels.primitives import Vectors, prefetch, sqrt, total, where_positive, width, zero
+from handfm.kernels.primitives import (
+    Vectors,
+    prefetch,
+    sqrt,
+    total,
+    transposed,
+    where_positive,
+    width,
+    zero,
+)
 
 CANARY = 12345.0
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -66,6 +75,22 @@ def test_nan_propagates_and_sqrt_of_zero_is_zero(dtype, k):
     np.testing.assert_allclose(*run(b, b * np.nan), 1e-6, equal_nan=True)
     with np.errstate(all="ignore"):
         assert not run(b, b * 0)[0][7].any()
+
+
+@numba.njit
+def transpose_tile(V, J, out):
+    out[J[0], 0] = transposed(V[J[0], 1], J[0])
+
+
+@pytest.mark.parametrize("J", [[3], [2, 0], [4, 1, 3, 0], [2, 4, 4, 4]])
+def test_a_tile_is_gathered_transposed_and_scattered(J):
+    L = len(J)
+    V, out = np.arange(5 * 2 * 16.0).reshape(5, 2, 16), np.zeros((5, 2, 16))
+    transpose_tile(Vectors(V), Vectors(np.array([J], np.uint32)), Vectors(out))
+    expected, tile = np.zeros_like(out), V[J, 1].reshape(L, L, -1).swapaxes(0, 1).reshape(L, 16)
+    for j in set(J):
+        expected[j, 0] = tile[J.index(j)]  # the first of a repeated index is stored
+    np.testing.assert_array_equal(out, expected)
 
 
 def test_boundscheck_catches_a_bad_index_but_lets_a_prefetch_pass():
