@@ -20,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 from accuracy import SEEDS, _movielens, _tables, mean_and_range
-from measuring import print_table, run, spread, timed
+from measuring import cpu_timed, print_table, run, spread
 from sklearn.datasets import dump_svmlight_file
 from threadpoolctl import threadpool_limits
 
@@ -28,7 +28,7 @@ import handfm
 from handfm import Encoder, Rows, metrics
 
 PEER_SWEEPS = 200  # ours are the default, 100
-TIMED_SWEEPS, ROUNDS = 12, 3
+TIMED_SWEEPS, ROUNDS = 12, 7
 Z_90 = 1.6449  # nine tenths of a normal distribution are within this many standard deviations
 
 
@@ -56,7 +56,7 @@ def myfm(train: Rows, y, test: Rows, k: int, sweeps: int, seed: int):
     ends = []
 
     def note(*_):
-        ends.append(time.perf_counter())
+        ends.append(time.process_time())
         return False, None
 
     with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
@@ -136,7 +136,7 @@ def sweep_times(name: str, train, y, test, k: int) -> list[str]:
 
     def ours() -> list[float]:
         ends = []
-        note = [lambda *_: ends.append(time.perf_counter())]
+        note = [lambda *_: ends.append(time.process_time())]
         sampler(k, TIMED_SWEEPS).fit(train, y, callbacks=note)
         return ends
 
@@ -155,7 +155,7 @@ def growth(name: str, train, y) -> list[str]:
     sizes = (train, y), (train.iloc[np.tile(np.arange(len(y)), 10)], np.tile(y, 10) + noise)
     ratios, peaks = [], []
     for _ in range(ROUNDS):
-        once, tenfold = (timed(sampler(10, 30).fit, *size) for size in sizes)
+        once, tenfold = (cpu_timed(sampler(10, 30).fit, *size) for size in sizes)
         ratios.append(tenfold / once)
     for size in sizes:
         tracemalloc.start()

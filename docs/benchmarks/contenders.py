@@ -12,6 +12,7 @@ from measuring import call, run
 from handfm import metrics
 
 EPOCHS = 3
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}  # the C++ peers use only SSE
 
 
 class Case(NamedTuple):
@@ -22,6 +23,7 @@ class Case(NamedTuple):
     shape: str
     work: str = "epoch"  # or "predict"
     share: float = 1.0  # of the rows, where the peers would take many minutes on all
+    has_avx512: bool = True  # if False, our kernels are compiled for an older processor
 
 
 # (folder, data name, case, threads) -> seconds for the case's work, and peak megabytes.
@@ -31,7 +33,8 @@ Contender = Callable[[Path, str, Case, int], tuple[float, float]]
 
 def in_python(job: str, epochs: int = EPOCHS) -> Contender:
     def contender(folder: Path, name: str, case: Case, threads: int) -> tuple[float, float]:
-        done = call(job, folder, name, case.model, case.k, epochs * (case.work == "epoch"), threads)
+        args = name, case.model, case.k, epochs * (case.work == "epoch"), threads
+        done = call(job, folder, *args, **{} if case.has_avx512 else AVX2)
         return done.answer()[case.work], done.megabytes
 
     return contender

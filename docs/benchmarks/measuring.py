@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 # xLearn aborts without USER. BLAS gets one thread, as every contender does.
 ENVIRONMENT = {"USER": "benchmark", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+ENVIRONMENT |= {"PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its bytecode
 
 
 class Finished(NamedTuple):
     """A process that has ended."""
 
-    seconds: float
+    seconds: float  # of CPU time, as are the times of the lines
     megabytes: float  # peak resident memory
     lines: list[tuple[float, str]]  # its output, and when each line came
 
@@ -33,7 +34,6 @@ class Finished(NamedTuple):
 
 def run(command: Sequence[Any], folder: Path, **environment: str) -> Finished:
     """Run a command. A child starts with its parent's peak memory, so keep this process small."""
-    start = time.perf_counter()
     process = subprocess.Popen(
         list(map(str, command)),
         cwd=folder,
@@ -42,13 +42,13 @@ def run(command: Sequence[Any], folder: Path, **environment: str) -> Finished:
         stderr=subprocess.STDOUT,
         text=True,
     )
-    lines = [(time.perf_counter() - start, line) for line in process.stdout]
+    cpu_clock = ~process.pid << 3 | 2  # what Linux's clock_getcpuclockid returns
+    lines = [(time.clock_gettime(cpu_clock), line) for line in process.stdout]
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = status
     if status:
         raise RuntimeError(f"{command} failed:\n{''.join(line for _, line in lines[-20:])}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Finished(time.perf_counter() - start, peak / 1e6, lines)
+    return Finished(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, lines)
 
 
 def call(job: str, folder: Path, *args: Any, **environment: str) -> Finished:
@@ -61,6 +61,13 @@ def timed(function: Callable[..., Any], *args: Any, **keywords: Any) -> float:
     start = time.perf_counter()
     function(*args, **keywords)
     return time.perf_counter() - start
+
+
+def cpu_timed(function: Callable[..., Any], *args: Any, **keywords: Any) -> float:
+    """Unlike `timed`, this leaves out the time that the machine gives to other work."""
+    start = time.process_time()
+    function(*args, **keywords)
+    return time.process_time() - start
 
 
 def spread(values: Sequence[float], form: str = ".2f", unit: str = "") -> str:

@@ -1,17 +1,20 @@
-"""The benchmark's data: five shapes of sparse rows, with labels from a ground-truth FM."""
+"""The benchmark's data: shapes of sparse rows, with labels from a ground-truth FM."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
 
 from handfm import Encoder, Rows, datasets
 
+FIELD_COUNTS = 3, 4, 6, 8, 12, 20, 30  # so that no kernel is tuned to one shape
 
-def click_log(rng: np.random.Generator, n: int) -> Rows:
-    """39 one-hot fields, from 10 to about 50,000 levels each: 266,000 features."""
-    sizes = np.geomspace(10, 53_500, 39).astype(int)
-    return _rows(rng, n, sizes, np.tile(np.arange(39), (n, 1)))
+
+def click_log(rng: np.random.Generator, n: int, F: int = 39, largest: int = 53_500) -> Rows:
+    """F one-hot fields, of 10 to `largest` levels. The defaults give 266,000 features."""
+    sizes = np.geomspace(10, largest, F).astype(int)
+    return _rows(rng, n, sizes, np.tile(np.arange(F), (n, 1)))
 
 
 def ten_fields(rng: np.random.Generator, n: int) -> Rows:
@@ -36,7 +39,7 @@ def few_of_many(rng: np.random.Generator, n: int) -> Rows:
 
 SHAPES: dict[str, Callable[[np.random.Generator, int], Rows]] = {
     shape.__name__: shape for shape in (click_log, ten_fields, two_ids, multi_valued, few_of_many)
-}
+} | {f"{F}_fields": partial(click_log, F=F, largest=20_000) for F in FIELD_COUNTS}
 
 
 def make(shape: str, n_rows: int) -> tuple[Rows, np.ndarray]:

@@ -2,12 +2,13 @@
 
     python docs/benchmarks/speed.py [--only WORD ...] [--rows N] [--repeats N] [--chart FILE]
 
-Needs Linux or macOS, and a machine that is doing nothing else.
+Needs Linux, and a machine that is doing nothing else.
 """
 
 import argparse
 import sys
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 from statistics import median
@@ -15,14 +16,20 @@ from statistics import median
 import overheads
 from contenders import Case, in_python, measure, peers_for
 from measuring import call, print_table, spread
+from shapes import FIELD_COUNTS
 
-OTHER_SHAPES = ("ten_fields", "two_ids", "multi_valued", "few_of_many")
+SECONDS_FOR_ROUNDS = 45  # a quick case is noisier, so it gets up to three times the rounds
 CASES = [
-    *(Case("ffm", k, "click_log") for k in (4, 16)),
+    Case("ffm", 4, "two_ids"),
+    *(Case("ffm", 4, f"{F}_fields") for F in FIELD_COUNTS if F < 10),
+    Case("ffm", 4, "ten_fields"),
+    *(Case("ffm", 4, f"{F}_fields") for F in FIELD_COUNTS if F > 10),
+    *(Case("ffm", 4, shape) for shape in ("click_log", "multi_valued", "few_of_many")),
     Case("ffm", 10, "click_log", share=1 / 3),
-    *(Case("ffm", 4, shape) for shape in OTHER_SHAPES),
+    Case("ffm", 16, "click_log"),
+    Case("ffm", 16, "click_log", has_avx512=False),
     *(Case("fm", k, "click_log") for k in (4, 5, 10, 16, 64)),
-    *(Case("fm", 16, shape) for shape in OTHER_SHAPES),
+    *(Case("fm", 16, shape) for shape in ("two_ids", "ten_fields", "multi_valued", "few_of_many")),
     Case("afm", 16, "click_log", share=0.1),
     Case("afm", 16, "ten_fields", share=1 / 3),
     Case("ffm", 4, "click_log", "predict", share=1 / 3),
@@ -49,7 +56,8 @@ class Bench:
 
 
 def label(case: Case) -> str:
-    return f"{case.model.upper()} {case.work}, k={case.k}, {case.shape.replace('_', ' ')}"
+    shape = case.shape.replace("_", " ") + ("" if case.has_avx512 else ", without AVX-512")
+    return f"{case.model.upper()} {case.work}, k={case.k}, {shape}"
 
 
 @cache
@@ -71,8 +79,8 @@ def compare(bench: Bench, case: Case) -> tuple[list[float], list[str]]:
         del peers["modern-fm"]
     name = bench.data(case.shape, case.share)
     contenders = {"handfm": in_python("ours"), **peers}
-    rounds = []
-    for _ in range(bench.repeats):
+    rounds, end = [], time.monotonic() + SECONDS_FOR_ROUNDS
+    while len(rounds) < bench.repeats * (3 if time.monotonic() < end else 1):
         rounds.append(
             {who: measure(it, bench.folder, name, case) for who, it in contenders.items()}
         )

@@ -1,6 +1,8 @@
 """The `handfm` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -19,6 +21,7 @@ FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED, TERMINATED = 1, 2, 130, 141, 143
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    atexit.register(gc.freeze)  # or Python would spend a tenth of a second on Numba's objects
     warn_once = cache(partial(_report, "warning"))  # a file may be read twice, or in chunks
     with console.guarded(), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: warn_once(str(message))

@@ -22,17 +22,19 @@ _hashed: WeakKeyDictionary[Rows, Array] = WeakKeyDictionary()  # a fit needs the
 def row_hashes(rows: Rows) -> Array:
     """Return (2, rows): a hash of the first half of each row's entries, and one of the second."""
     if rows not in _hashed:
-        edges = np.repeat(rows.indptr, 2)[:-1]  # where each half begins
-        edges[1::2] = (rows.indptr[:-1] + rows.indptr[1:]) // 2
-        hashes = np.empty(2 * len(rows), np.uint64)
-        step = len(hashes) * _ENTRIES_AT_A_TIME // (len(rows.indices) + 1) + 1
-        for first in range(0, len(hashes), step):
-            bounds = edges[first : first + step + 1]
+        hashes, indptr = np.empty((2, len(rows)), np.uint64), rows.indptr
+        step = len(rows) * _ENTRIES_AT_A_TIME // (len(rows.indices) + 1) + 1
+        for first in range(0, len(rows), step):
+            bounds = indptr[first : first + step + 1]
             entries = slice(bounds[0], bounds[-1])
-            mixed = np.append(_mixed(rows.values[entries], rows.indices[entries]), np.uint64(0))
-            sums = np.add.reduceat(mixed, bounds[:-1] - bounds[0])  # wrong only for an empty half
-            hashes[first : first + step] = sums * (bounds[:-1] < bounds[1:])
-        _hashed[rows] = hashes.reshape(-1, 2).T.copy()
+            sums = np.zeros(bounds[-1] - bounds[0] + 1, np.uint64)  # of the entries before each
+            np.cumsum(_mixed(rows.values[entries], rows.indices[entries]), out=sums[1:])
+            ends, middles = (
+                sums[bounds - bounds[0]],
+                sums[(bounds[:-1] + bounds[1:]) // 2 - bounds[0]],
+            )
+            hashes[:, first : first + step] = middles - ends[:-1], ends[1:] - middles
+        _hashed[rows] = hashes
     return _hashed[rows]
 
 

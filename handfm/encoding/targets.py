@@ -137,8 +137,11 @@ class LabelCounts:
             self.add(y)
 
     def add(self, y: Array) -> None:
-        found = np.unique(y, return_index=True, return_counts=True)
-        for label, row, count in zip(*found, strict=True):
+        labels, counts = np.unique(y, return_counts=True)
+        first_rows: Any = [np.argmax(y == label) for label in labels[:2]]
+        if len(labels) > 2:  # this takes twenty times as long
+            first_rows = np.unique(y, return_index=True)[1]
+        for label, row, count in zip(labels, first_rows, counts, strict=True):
             if (key := _key(label)) not in self.counts and len(self.counts) > MAX_CLASSES:
                 break
             if label not in (spellings := self._spellings.setdefault(key, [])):

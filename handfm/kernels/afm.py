@@ -14,11 +14,11 @@ from handfm.kernels import linear
 from handfm.kernels.batch import Csr, Row, Samples, look_ahead, row_at, row_of_visit
 from handfm.kernels.jit import compiled, inlined
 from handfm.kernels.losses import exp, weighted_loss
+from handfm.kernels.matmul import matmul, matrix
 from handfm.kernels.optimizers import Optimizer, advance, descend, prefetch_block
-from handfm.kernels.primitives import Vectors, prefetch, scratch, total, where_positive, width, zero
+from handfm.kernels.primitives import Vectors, prefetch, total, where_positive, width, zero
 
 READS_FIELDS = False
-ROWS_AT_ONCE = 6  # more sums would not fit in the sixteen vector registers of most processors
 
 
 class Work(NamedTuple):
@@ -45,32 +45,8 @@ def workspace(params: dict[str, Array], n: int) -> Work:
     """Allocate scratch arrays for rows of up to n entries."""
     (k, t), dtype, P = params["W"].shape, params["W"].dtype, n * (n - 1) // 2
     shapes = (n, k), (n, k), (n, k), (P, k), (P, t), (k, t), (t, k)
-    vectors = (scratch(n_rows + ROWS_AT_ONCE, size, dtype) for n_rows, size in shapes)
+    vectors = (matrix(*shape, dtype) for shape in shapes)
     return Work(np.zeros(P, dtype), np.zeros(n, dtype), *vectors)
-
-
-@inlined
-def element(A: Any, i: int, c: int, transposed: bool) -> float:
-    return A[c, min(i, width(A) - 1)] if transposed else A[i, c]
-
-
-@inlined
-def matmul(out: Any, A: Any, B: Any, n_rows: int, depth: int, transposed: bool) -> None:
-    """out = A @ B, or Aᵀ @ B. Six rows are summed at once, to load each row of B less often.
-
-    The last six may go past `n_rows`, into spare rows whose values nothing uses.
-    """
-    for i in range(0, n_rows, ROWS_AT_ONCE):
-        s0 = s1 = s2 = s3 = s4 = s5 = zero(B)
-        for c in range(depth):
-            row = B[c]
-            s0 += element(A, i, c, transposed) * row
-            s1 += element(A, i + 1, c, transposed) * row
-            s2 += element(A, i + 2, c, transposed) * row
-            s3 += element(A, i + 3, c, transposed) * row
-            s4 += element(A, i + 4, c, transposed) * row
-            s5 += element(A, i + 5, c, transposed) * row
-        out[i], out[i + 1], out[i + 2], out[i + 3], out[i + 4], out[i + 5] = s0, s1, s2, s3, s4, s5
 
 
 @inlined

@@ -20,11 +20,13 @@ import numpy as np
 from handfm.data.layout import aligned_zeros, as_lines
 from handfm.data.rows import Array, Rows
 from handfm.kernels.batch import Csr, row_at
-from handfm.kernels.jit import EntryPoints, compiled, inlined
+from handfm.kernels.jit import EntryPoints, compiled, inlined, reordered
+from handfm.kernels.matmul import matmul, matrix
 from handfm.kernels.primitives import Vectors, prefetch, sqrt, total, width, zero
 from handfm.kernels.subnormals import FlushToZero
 
-PREFETCH_DISTANCE = 16  # a feature's rows are scattered, so each is prefetched this many rows early
+PREFETCH_DISTANCE = 48  # a feature's rows are scattered, so each is prefetched this many rows early
+EARLY_ROWS = 4096  # the q of no more rows than these would stay in the cache until it is used
 TILE = 64  # the derivatives of this many rows are kept in the L1 cache at a time
 WORK_PER_CALL = 2 * 10**8  # entries × the parameters in a feature's V
 
@@ -62,7 +64,8 @@ class Work(NamedTuple):
     S_lines: Any
     h: Any  # (TILE, lanes) the derivatives of the scores
     weighted_h: Any  # (TILE, lanes) h times the precisions
-    curvature: Any  # (lanes, lanes)
+    products: Any  # (lanes, lanes) hᵀ weighted_h
+    curvature: Any  # (lanes, lanes) their sum over all tiles
     pull: Any  # (1, lanes)
 
 
@@ -72,37 +75,37 @@ class Sweeper:
     def __init__(self, params: dict[str, Array], rows: Rows) -> None:
         self._params = params
         self._run = EntryPoints()
-        matrix, V = rows.tocsr().tocsc(), params["V"]
+        by_feature, V = rows.tocsr().tocsc(), params["V"]
         V = V if V.ndim == 3 else V[:, None]
-        i, counts = matrix.indices, np.diff(matrix.indptr)
+        i, counts = by_feature.indices, np.diff(by_feature.indptr)
         self.has_one_field = V.shape[1] == 1
         keeps_q = self.has_one_field and bool(np.diff(rows.indptr).max() > 2)
         if keeps_q:
-            S, at, scale = aligned_zeros((len(rows), *V.shape[1:]), V.dtype), i, matrix.data
+            S, at, scale = aligned_zeros((len(rows), *V.shape[1:]), V.dtype), i, by_feature.data
         elif self.has_one_field:
-            S, (at, scale) = V, _other_entries(rows, matrix)
+            S, (at, scale) = V, _other_entries(rows, by_feature)
         else:
-            S, scale = aligned_zeros((counts.max(), *V.shape[1:]), V.dtype), matrix.data
-            at = np.arange(len(i)) - np.repeat(matrix.indptr[:-1], counts)
+            S, scale = aligned_zeros((counts.max(), *V.shape[1:]), V.dtype), by_feature.data
+            at = np.arange(len(i)) - np.repeat(by_feature.indptr[:-1], counts)
         i, at = (np.pad(numbers.astype(np.uint32), (0, PREFETCH_DISTANCE)) for numbers in (i, at))
         lanes = as_lines(S).shape[2]
-        scratch = (aligned_zeros((n, lanes), V.dtype) for n in (TILE, TILE, max(lanes, 4), 1))
+        scratch = (matrix(n, lanes, V.dtype) for n in (TILE, TILE, lanes, lanes, 1))
         j, f = rows.indices, rows.indices if rows.fields is None else rows.fields
-        self._V, self._n_rows = Vectors(V), len(rows)
+        self._V, self._scores = Vectors(V), np.empty(len(rows))
         self._work = Work(
             (rows.indptr, j.view(np.uint32), f.view(np.uint32), rows.values),
-            *(matrix.indptr.astype(np.int64), Column(i, matrix.data, at, scale)),
+            *(by_feature.indptr.astype(np.int64), Column(i, by_feature.data, at, scale)),
             *(V.shape[1], keeps_q, V[0].size),
             *np.zeros((2, counts.max()), V.dtype),
-            *map(Vectors, (S, as_lines(S), *scratch)),
+            *(Vectors(S), Vectors(as_lines(S)), *scratch),
         )
         entries = max(WORK_PER_CALL // as_lines(V)[0].size, 1)
         self._row_ranges = _ranges(rows.indptr, entries)
-        self._feature_ranges = _ranges(matrix.indptr, entries)
+        self._feature_ranges = _ranges(by_feature.indptr, entries)
 
     def scores(self) -> Array:
-        """Return each row's score, and compute the q that a sweep needs. There is one field."""
-        scores, params = np.empty(self._n_rows), self._params
+        """Return each row's score, until the next call, and compute each q. There is one field."""
+        scores, params = self._scores, self._params
         args = float(params["w0"]), params["w"], Vectors(as_lines(params["V"])), scores, self._work
         self._call(score_rows, self._row_ranges, args)
         return scores
@@ -120,13 +123,13 @@ class Sweeper:
                 self._run(kernel, index_range, *args)
 
 
-def _other_entries(rows: Rows, matrix: Any) -> tuple[Array, Array]:
+def _other_entries(rows: Rows, by_feature: Any) -> tuple[Array, Array]:
     """For each entry, return the feature of its only partner and the product of their values."""
-    features = np.repeat(np.arange(matrix.shape[1], dtype=np.int32), np.diff(matrix.indptr))
-    first, last = rows.indptr[:-1][matrix.indices], rows.indptr[1:][matrix.indices] - 1
+    features = np.repeat(np.arange(by_feature.shape[1], dtype=np.int32), np.diff(by_feature.indptr))
+    first, last = rows.indptr[:-1][by_feature.indices], rows.indptr[1:][by_feature.indices] - 1
     other = np.where(rows.indices[first] == features, last, first)
     with np.errstate(over="ignore"):  # the scores then overflow too, which is reported
-        return rows.indices[other], matrix.data * (rows.values[other] * (first < last))
+        return rows.indices[other], by_feature.data * (rows.values[other] * (first < last))
 
 
 def _ranges(starts: Array, entries: int) -> list[tuple[int, int]]:
@@ -151,19 +154,26 @@ def move(block: Block, at: Any, curvature: float, pull: float, rho: float) -> fl
     return block.theta[at] - theta
 
 
+@reordered
+def weighted_sums(h: Array, e: Array, precision: Array) -> tuple[float, float]:
+    curvature, pull = 0.0, 0.0
+    for t in range(len(h)):
+        curvature += precision[t] * h[t] * h[t]  # GIBBS.3
+        pull += precision[t] * h[t] * e[t]  # GIBBS.3
+    return curvature, pull
+
+
 @inlined
 def update_weight(
     w: Block, j: int, column: Column, e: Array, precision: Array, rho: float, work: Work
 ) -> None:
     """Update w[j], for which h is x. The new residuals of its rows are stored in `work.e`."""
     i, x, at, _ = column
-    curvature, pull = 0.0, 0.0
     for t in range(len(x)):
-        if work.keeps_q:
+        if work.keeps_q and t < EARLY_ROWS:
             prefetch(work.S_lines, (at[t], 0))
-        work.e[t], work.precision[t] = own_e, own_precision = e[i[t]], precision[i[t]]
-        curvature += own_precision * x[t] * x[t]  # GIBBS.3
-        pull += own_precision * x[t] * own_e  # GIBBS.3
+        work.e[t], work.precision[t] = e[i[t]], precision[i[t]]
+    curvature, pull = weighted_sums(x, work.e, work.precision)
     change = move(w, j, curvature, pull, rho)
     for t in range(len(x)):
         work.e[t] -= x[t] * change  # GIBBS.6
@@ -177,23 +187,6 @@ def derivatives(column: Column, t: int, line: int, own: Any, work: Work) -> Any:
         prefetch(work.S_lines, (column.at[t + np.uint64(PREFETCH_DISTANCE)], line))
         partners -= column.x[t] * own  # FM.5
     return column.scale[t] * partners  # GIBBS.1
-
-
-@inlined
-def add_products(n_rows: int, n_lanes: int, work: Work) -> None:
-    """curvature += hᵀ weighted_h, four rows at a time, because four fit in the registers."""
-    h, lanes = work.h, width(work.h)
-    for c in range(0, n_lanes, 4):
-        first = second = third = fourth = zero(h)
-        for t in range(n_rows):
-            first += h[t, c] * work.weighted_h[t]  # GIBBS.3
-            second += h[t, c + 1 % lanes] * work.weighted_h[t]  # a line may have only 1 or 2 lanes
-            third += h[t, c + 2 % lanes] * work.weighted_h[t]
-            fourth += h[t, c + 3 % lanes] * work.weighted_h[t]
-        work.curvature[c] += first
-        work.curvature[c + 1] += second
-        work.curvature[c + 2] += third
-        work.curvature[c + 3] += fourth
 
 
 @inlined
@@ -212,7 +205,9 @@ def update_line(V: Block, j: int, line: int, column: Column, rho: float, work: W
             work.h[r] = h = derivatives(column, t, line, old, work)
             work.weighted_h[r] = weighted_h = work.precision[t] * h
             pull += weighted_h * e[t]  # GIBBS.3
-        add_products(n_rows, n_lanes, work)
+        matmul(work.products, work.h, work.weighted_h, n_lanes, n_rows, True)  # GIBBS.3
+        for c in range(n_lanes):
+            curvature[c] += work.products[c]
 
     for c in range(n_lanes):
         work.pull[0] = pull

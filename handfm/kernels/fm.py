@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from handfm.data.layout import aligned_zeros
 from handfm.data.rows import Array
 from handfm.kernels.batch import Csr, Row, Samples, look_ahead, row_at, row_of_visit
 from handfm.kernels.jit import compiled, inlined
 from handfm.kernels.losses import weighted_loss
 from handfm.kernels.optimizers import Block, Optimizer, advance, descend, prefetch_block
-from handfm.kernels.primitives import Vectors, prefetch, scratch, total, zero
+from handfm.kernels.primitives import Vectors, prefetch, total, zero
 
 READS_FIELDS = False
 
@@ -33,7 +34,7 @@ def arguments(block: Callable[..., Any], paired: Array) -> tuple[Any, ...]:
 def workspace(params: dict[str, Array], n: int) -> Work:
     """Allocate scratch arrays for rows of up to n entries."""
     V = params["V"]
-    return Work(np.zeros(n, V.dtype), scratch(n, V.shape[1], V.dtype))
+    return Work(np.zeros(n, V.dtype), Vectors(aligned_zeros((n, V.shape[1]), V.dtype)))
 
 
 @inlined

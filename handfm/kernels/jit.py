@@ -7,13 +7,47 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+
+class _ShortLoops(JITCodeLibrary):
+    """Tells LLVM to unroll a loop only if its length is a constant.
+
+    The loops over a row's entries are short, so unrolling them costs time to compile and to run.
+    """
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        hints = module.add_metadata([module.add_metadata(["llvm.loop.unroll.runtime.disable"])])
+        hints.operands = (hints, *hints.operands)  # LLVM requires the list to begin with itself
+        for block in (block for function in module.functions for block in function.blocks):
+            block.terminator.set_metadata("llvm.loop", hints)
+        super().add_ir_module(module)
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Skip Numba's first round of optimization, all of which the last round repeats."""
+
+
+class _Compiler(Compiler):
+    def __init__(self, typing: Any, target: Any, _: None, *rest: Any) -> None:
+        library = _ShortLoops(target.codegen(), "handfm")
+        library.enable_object_caching()
+        super().__init__(typing, target, library, *rest)
+
 
 # nogil: plain Python threads can run kernels side by side, which is safe after a fork too.
 # error_model: a division by zero gives inf, as in NumPy, so no test guards each division.
 # _nrt: kernels allocate nothing, so they need not count references to their arrays.
 # no_cfunc_wrapper: nothing calls a kernel from C, and that wrapper would be compiled as well.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
+_OPTIONS |= {"pipeline_class": _Compiler}
 INLINED = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 

@@ -27,7 +27,7 @@ from numba.extending import (
     unbox,
 )
 
-from handfm.data.layout import CACHE_LINE, aligned_zeros
+from handfm.data.layout import CACHE_LINE
 from handfm.data.rows import Array
 
 _INT = ir.IntType(32)
@@ -35,17 +35,14 @@ _FAST = ("contract", "arcp", "afn", "nsz")  # not "nnan", because NaN must propa
 
 
 class Vectors:
-    """An array whose last axis a kernel treats as one value. Each `array[i]` is contiguous."""
+    """An array whose last axis a kernel treats as one value. Each `array[i]` is contiguous.
+
+    If the `stride` of its first axis is given, that is a constant too, and addresses cost less.
+    """
 
     def __init__(self, array: Array, stride: int = 0) -> None:
         self.array = array
         self._numba_type_ = _type_of(array.dtype, array.shape[-1], array.ndim, stride)
-
-
-def scratch(n_rows: int, width: int, dtype: Any) -> Vectors:
-    """Aligned zeros. Their stride is a constant too, which shortens the address arithmetic."""
-    array = aligned_zeros((n_rows, width), dtype)
-    return Vectors(array, array.strides[0])
 
 
 @cache

@@ -24,6 +24,7 @@ FIRST_STRENGTH, RELAXATION, LAST_STRENGTH = 1.5, 0.92, 0.1  # the penalties' sch
 SAFE_EPOCHS = 6  # the schedule goes no further, unless validation can tell when it has gone too far
 RARE_ROWS = 2  # for each entry in a row. Without validation, a feature in fewer rows gets little V
 KNOT_LINEAR, KNOT_FACTORS = 3, 2  # multiply a knot's two λ, as it only corrects its column's trend
+RARE_RATIO = 300  # a feature is half rare if the most frequent one has this many times its rows
 SHORT_ROW = 4  # entries
 USUAL_ROW = 20  # entries. V's steps are larger in shorter rows, and smaller in longer ones
 LONG_ROW = 100  # entries. With more than this, a step over all of them would overshoot
@@ -57,6 +58,17 @@ def factor_l2(counts: Array, partners: float, noise: float, strength: float) -> 
     noise × √(count × partners). A total penalty of that size keeps the first, and not the second.
     """
     return strength * noise * np.sqrt(partners / counts)
+
+
+def long_tail(counts: Array, entries: float) -> tuple[Array, float]:
+    """Return a multiplier of each λ, and the other rare entries in a row, both at least 1.
+
+    The rare features of a row can all explain the same error, and have too few other rows to be
+    told apart. So the more of them the mean row has, the more each must be penalized.
+    """
+    rarity = 1 / (1 + counts * (RARE_RATIO / counts.max(initial=1)))  # from 0 to 1
+    n_rare = max(entries * float(counts @ rarity / max(counts.sum(), 1)) - 1, 1)
+    return 1 + (n_rare - 1) * rarity, n_rare
 
 
 def score_unit(weights: Weights, given: Hyperparameters) -> float:
@@ -104,15 +116,20 @@ def rule(
     magnitudes = 1.0 if is_plain else weights.magnitudes[features]
     sizes = _value_units(weights, given, features, given.learning_rate == "auto")
     w_gain, V_gain = np.ones_like(counts), 1.0
+    tail, n_rare = long_tail(counts, scales.entries)
+    # FFM has a vector for each field to overfit with. Smaller steps let its penalty be lower.
+    caution = n_rare**-0.3 if model.field_aware else 1.0
     if not is_plain:
         noise *= scales.target / weights.loss.dispersion(scales)
     if given.learning_rate == "auto" and not is_plain:
-        w_gain, V_gain = np.minimum(USUAL_COUNT / counts, 1) ** 0.25, _row_gain(weights)
+        w_gain, V_gain = np.minimum(USUAL_COUNT / counts, 1) ** 0.25, caution * _row_gain(weights)
     partners = model.partners(scales.entries, weights.n_fields)
     last = max(SAFE_EPOCHS, weights.validated_epochs) if may_overfit else weights.epochs
     strength = penalty_strength(min(weights.epochs, last))
     l2_V = factor_l2(counts, partners, noise, strength)
     l2_w = linear_l2(counts, model.entries_per_field(scales.entries, weights.n_fields), strength)
+    l2_w *= tail
+    l2_V *= caution * tail if model.field_aware else 1
     if len(knots):
         is_knot = np.isin(np.r_[features], knots)
         l2_w[is_knot] *= KNOT_LINEAR
