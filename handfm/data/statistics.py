@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ class DataStatistics:
         """A hash of every entry, target and weight, which tells whether rows are the same."""
         return self._hash.hexdigest()
 
-    @property
+    @cached_property
     def seen(self) -> Array:
         """The numbers of the features that occur in the rows."""
         return np.flatnonzero(self.counts) if isinstance(self.features, slice) else self.features

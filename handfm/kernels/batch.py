@@ -53,24 +53,24 @@ def row_of_visit(samples: Samples, visit: int) -> Row:
 
 @inlined
 def look_ahead(samples: Samples, visit: int) -> Row:
-    """Return the row that is two steps ahead, and prefetch the rows after it.
+    """Return the row that is four steps ahead, and prefetch the rows after it.
 
     Shuffled rows are scattered in memory, and each load depends on the one before it: first the
     row's offset, then its entries, then their parameters. Each of these is therefore prefetched
     a few steps earlier than the next.
     """
     order, last = samples.order, len(samples.order) - 1
-    i = order[min(visit + 8, last)]
+    i = order[min(visit + 14, last)]
     prefetch(samples.y, i)
     prefetch(samples.weight, min(i, len(samples.weight) - 1))
     prefetch(samples.rows[0], 0 if samples.length else i)
-    j, f, x = row_of_visit(samples, visit + 5)
+    j, f, x = row_of_visit(samples, visit + 9)
     for entry in range(0, len(j) + LANES - 1, LANES):
         a = min(entry, len(j) - 1)
         prefetch(j, a)
         prefetch(f, a)
         prefetch(x, a)
-    return row_of_visit(samples, visit + 2)
+    return row_of_visit(samples, visit + 4)
 
 
 @inlined
