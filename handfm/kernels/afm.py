@@ -45,7 +45,7 @@ def workspace(params: dict[str, Array], n: int) -> Work:
     """Allocate scratch arrays for rows of up to n entries."""
     (k, t), dtype, P = params["W"].shape, params["W"].dtype, n * (n - 1) // 2
     shapes = (n, k), (n, k), (n, k), (P, k), (P, t), (k, t), (t, k)
-    vectors = (matrix(*shape, dtype) for shape in shapes)
+    vectors = (matrix(n_rows, size, dtype) for n_rows, size in shapes)
     return Work(np.zeros(P, dtype), np.zeros(n, dtype), *vectors)
 
 

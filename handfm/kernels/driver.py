@@ -95,9 +95,8 @@ class Trainer:
 
         def train(thread: int) -> float:
             own: Any = ... if threads is None else np.flatnonzero(owner == thread)
-            samples = Samples(
-                *data, order[own], None if masks is None else Vectors(masks[own]), length
-            )
+            own_masks = None if masks is None else Vectors(masks[own])
+            samples = Samples(*data, order[own], own_masks, length)
             args = samples, self._blocks[thread], optimizer, self._work[thread]
             with FlushToZero():
                 return self._run(self._kernel.train, *args)

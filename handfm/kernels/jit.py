@@ -37,17 +37,13 @@ class _Compiler(Compiler):
         super().__init__(typing, target, library, *rest)
 
 
-# nogil: plain Python threads can run kernels side by side, which is safe after a fork too.
-# error_model: a division by zero gives inf, as in NumPy, so no test guards each division.
-# _nrt: kernels allocate nothing, so they need not count references to their arrays.
-# no_cfunc_wrapper: nothing calls a kernel from C, and that wrapper would be compiled as well.
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "_nrt": False,
-    "no_cfunc_wrapper": True,
+_OPTIONS = {
+    "nogil": True,  # plain Python threads can run kernels side by side, even after a fork
+    "error_model": "numpy",  # a division by zero gives inf, so no test guards each division
+    "_nrt": False,  # kernels allocate nothing, so they need not count references to their arrays
+    "no_cfunc_wrapper": True,  # nothing calls a kernel from C
+    "pipeline_class": _Compiler,
 }
-_OPTIONS |= {"pipeline_class": _Compiler}
 INLINED = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 

@@ -22,11 +22,11 @@ def forward(w0: Array, w: Array, row: Row, olold_w: Array) -> float:
     A feature in two fields is updated twice, and both gradients must see its old value.
     """
     j, _, x = row
-    score = w.dtype.type(0)
+    score = w0[0]
     for a in range(len(x)):
         olold_w[a] = w_a = w[j[a]]
         score += w_a * x[a]  # LIN.1
-    return w0[0] + score
+    return score
 
 
 @inlined

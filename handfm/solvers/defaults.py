@@ -60,14 +60,17 @@ def factor_l2(counts: Array, partners: float, noise: float, strength: float) -> 
     return strength * noise * np.sqrt(partners / counts)
 
 
-def long_tail(counts: Array, entries: float) -> tuple[Array, float]:
-    """Return a multiplier of each λ, and the other rare entries in a row, both at least 1.
+def long_tail(weights: Weights, features: Any) -> tuple[Array | float, float]:
+    """Return a multiplier for each feature's λ, and how many other rare ids a row has, at least 1.
 
-    The rare features of a row can all explain the same error, and have too few other rows to be
-    told apart. So the more of them the mean row has, the more each must be penalized.
+    Each rare id of a row could explain its whole error, so the more there are, the more each is
+    penalized. That does harm to the rare words of a text, which share a field or have none.
     """
+    counts, entries = weights.counts[features], weights.scales.entries
     rarity = 1 / (1 + counts * (RARE_RATIO / counts.max(initial=1)))  # from 0 to 1
-    n_rare = max(entries * float(counts @ rarity / max(counts.sum(), 1)) - 1, 1)
+    n_rare = entries * float(counts @ rarity / max(counts.sum(), 1)) - 1
+    if n_rare <= 1 or not round(entries) <= weights.n_fields < len(weights.counts):
+        return 1.0, 1.0
     return 1 + (n_rare - 1) * rarity, n_rare
 
 
@@ -116,7 +119,7 @@ def rule(
     magnitudes = 1.0 if is_plain else weights.magnitudes[features]
     sizes = _value_units(weights, given, features, given.learning_rate == "auto")
     w_gain, V_gain = np.ones_like(counts), 1.0
-    tail, n_rare = long_tail(counts, scales.entries)
+    tail, n_rare = long_tail(weights, features)
     # FFM has a vector for each field to overfit with. Smaller steps let its penalty be lower.
     caution = n_rare**-0.3 if model.field_aware else 1.0
     if not is_plain:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,6 @@ class Sgd(SupervisedSolver):
     description = "SGD"
     rate_multiplier = 1.0
     loss_limit = math.inf  # a mean loss above this is divergence
-    threads: Any = None  # the last epoch's `ThreadAssignment`, whose memory is used again
 
     @property
     def optimizer(self) -> str:
@@ -135,14 +133,12 @@ class Sgd(SupervisedSolver):
         longest = scoring.longest_row(weights, rows)
         if self.hyperparameters.backend == "numpy":
             return lambda visits, masks: self._reference_steps(rule, chunk, visits, masks)
-        if (n_threads := min(scoring.n_threads(self.hyperparameters.n_jobs), len(rows))) == 1:
-            self.threads = None
-        elif not self.threads or self.threads.rows is not rows or self.threads.size != n_threads:
-            self.threads = scoring.kernels("threads").ThreadAssignment(
-                rows, weights.counts, n_threads
+        threads = None
+        if (n_threads := min(scoring.n_threads(self.hyperparameters.n_jobs), len(rows))) > 1:
+            rng = weights.rng(THREADS)
+            threads = scoring.kernels("threads").ThreadAssignment(
+                rows, weights.counts, n_threads, rng
             )
-        if threads := self.threads:
-            threads.assign(weights.rng(THREADS))
         options = weights.paired, weights.optimizer, rule, self.loss.name, longest, threads
         trainer = scoring.kernels().Trainer(weights.model.name, weights.params, *options)
 

@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import handfm
 from handfm import datasets, metrics
 from handfm.encoding import frames
+from handfm.solvers import defaults
 
 PLANTED = {"FM": datasets.make_fm, "FFM": datasets.make_ffm, "AFM": datasets.make_afm}
 
@@ -97,3 +98,36 @@ def test_ffm_does_not_overfit_fields_with_many_values():
     train, X_test, y_test = (X[:10_000], y[:10_000]), X[10_000:], y[10_000:]
     ours = toys.quick(handfm.FFMClassifier, max_epochs=5).fit(*train).predict_proba(X_test)
     assert metrics.log_loss(y_test, ours) < np.log(2) - 0.005  # clearly better than a coin
+
+
+def long_tailed_rows(fields):
+    """Rows of 30 ids, most of which are rare, and labels that depend a little on each."""
+    rng, n_rows, n_levels = np.random.default_rng(0), 12_000, 3_000
+    chance = 1 / np.arange(1, n_levels + 1)
+    j = rng.choice(n_levels, (n_rows, 30), p=chance / chance.sum()) + n_levels * np.arange(30)
+    y = rng.normal(0, 0.2, 30 * n_levels)[j].sum(axis=1) > rng.logistic(size=n_rows)
+    fields = None if fields is None else np.tile(fields, n_rows)
+    return handfm.Rows(np.arange(n_rows + 1) * 30, j.ravel(), np.ones(j.size), fields), y
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "are_ids"),
+    [
+        ("FM", np.arange(30), True),
+        ("FFM", np.arange(30), True),
+        ("FFM", np.arange(30) // 15, False),
+        ("FM", None, False),
+    ],
+)
+def test_rare_ids_are_penalized_more_and_rare_words_are_not(name, fields, are_ids, monkeypatch):
+    X, y = long_tailed_rows(fields)
+
+    def validation_loss():
+        options = {"n_factors": 4, "max_epochs": 4, "early_stopping": False, "random_state": 0}
+        model = getattr(handfm, f"{name}Classifier")(**options).fit(X[3000:], y[3000:])
+        return metrics.log_loss(y[:3000], model.predict_proba(X[:3000]))
+
+    with_rule = validation_loss()
+    monkeypatch.setattr(defaults, "long_tail", lambda *_: (1.0, 1.0))
+    gain = validation_loss() - with_rule
+    assert gain > 0.003 if are_ids else gain == 0
