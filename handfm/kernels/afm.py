@@ -143,16 +143,15 @@ def train(samples: Samples, blocks: tuple[Any, ...], optimizer: Optimizer, work:
             prefetch_block(V, feature)
         pooled, m = forward(V.theta, W.theta, b.theta, h.theta, paired, row, work)
         kept = dropped_out(pooled, samples.masks, visit)  # AFM.7
-        score = linear.forward(w0.theta, w.theta, row, work.old_w) + total(
-            p.theta[0] * kept
-        )  # AFM.8
+        score = linear.forward(w0.theta, w.theta, row, work.old_w)
+        score += total(p.theta[0] * kept)  # AFM.8
         loss, d_score = weighted_loss(samples, i, score)
         summed_loss += loss
 
         d_p = d_score * kept  # AFM.9
         d_pooled = dropped_out(d_score * p.theta[0], samples.masks, visit)  # AFM.10
         d_b, d_h = backward(W.theta, h.theta, pooled, d_pooled, m, work)
-        for a in range(len(x) - 1, -1, -1):
+        for a in range(len(x) - 1, -1, -1):  # backwards, so that m counts down the paired entries
             d_V[a] = V.l2[j[a]] * V.theta[j[a]]  # OPT.1
             if paired[j[a]]:
                 m -= 1

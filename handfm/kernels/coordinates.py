@@ -26,7 +26,7 @@ from handfm.kernels.primitives import Vectors, prefetch, sqrt, total, width, zer
 from handfm.kernels.subnormals import FlushToZero
 
 PREFETCH_DISTANCE = 48  # a feature's rows are scattered, so each is prefetched this many rows early
-EARLY_ROWS = 4096  # the q of no more rows than these would stay in the cache until it is used
+EARLY_ROWS = 4096  # of a feature, whose q is prefetched at once. More would not stay in the cache
 TILE = 64  # the derivatives of this many rows are kept in the L1 cache at a time
 WORK_PER_CALL = 2 * 10**8  # entries × the parameters in a feature's V
 
@@ -104,7 +104,7 @@ class Sweeper:
         self._feature_ranges = _ranges(by_feature.indptr, entries)
 
     def scores(self) -> Array:
-        """Return each row's score, until the next call, and compute each q. There is one field."""
+        """Return the scores of a model with one field, in a reused array, and compute each q."""
         scores, params = self._scores, self._params
         args = float(params["w0"]), params["w"], Vectors(as_lines(params["V"])), scores, self._work
         self._call(score_rows, self._row_ranges, args)

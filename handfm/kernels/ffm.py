@@ -16,10 +16,11 @@ from handfm.kernels import ffm_tiles, linear
 from handfm.kernels.batch import Csr, Row, Samples, look_ahead, may_repeat, row_at, row_of_visit
 from handfm.kernels.jit import compiled, inlined
 from handfm.kernels.losses import weighted_loss
-from handfm.kernels.optimizers import Block, Optimizer, advance, descend, prefetch_block
+from handfm.kernels.optimizers import Block, Optimizer, advance, descend
 from handfm.kernels.primitives import Vectors, prefetch, total, zero
 
 READS_FIELDS = True
+FEW_LINES = 4  # in a feature's vectors. More are prefetched later, so that they stay in the cache
 
 
 class Work(NamedTuple):
@@ -123,8 +124,10 @@ def update(
         if m < len(x):  # an entry does not interact with itself
             S[g, g] = with_own - x[a] * (V.theta[j_a, g] if by_lines else old_V[a, g])  # FFM.4
         if by_lines:
+            j_for_G = j_next if n_lines <= FEW_LINES else j[min(a + 2, len(j) - 1)]
             for line in range(n_lines):
-                prefetch_block(V_lines, (j_next, line))
+                prefetch(V_lines.theta, (j_next, line))
+                prefetch(V_lines.G, (j_for_G, line))
                 d_V = scale * S_lines[g, line] + l2 * V_lines.theta[j_a, line]  # FFM.6 OPT.1
                 descend(optimizer, V_lines, (j_a, line), unit, d_V)
         else:
@@ -190,5 +193,6 @@ def train(samples: Samples, blocks: tuple[Block, ...], optimizer: Optimizer, wor
         if by_tiles:
             ffm_tiles.update(optimizer, V_lines, d_score, groups)
         else:
-            update(optimizer, (V, V_lines), row, upcoming, d_score, m, work)
+            ahead = next_row if m == F and work.n_lines > FEW_LINES else upcoming
+            update(optimizer, (V, V_lines), row, ahead, d_score, m, work)
     return summed_loss

@@ -101,6 +101,5 @@ def update(optimizer: Optimizer, V: Block, d_score: float, groups: Any) -> None:
         prefetch(V.theta, (next_A, A))
         V_A = V.theta[J_A, A]
         partners = off_diagonal[0] * transposed(T[A, X] * V_A, J_A)  # FFM.4
-        descend(
-            optimizer, V, (J_A, A), T[A, UNIT], scale * partners + T[A, L2] * V_A
-        )  # FFM.6 OPT.1
+        d_A = scale * partners + T[A, L2] * V_A  # FFM.6 OPT.1
+        descend(optimizer, V, (J_A, A), T[A, UNIT], d_A)

@@ -16,22 +16,22 @@ READS_FIELDS = False
 
 
 @inlined
-def forward(w0: Array, w: Array, row: Row, olold_w: Array) -> float:
-    """Return w0 + Σ_a w[j_a] x_a, and copy the row's w into olold_w: (n,).
+def forward(w0: Array, w: Array, row: Row, old_w: Array) -> float:
+    """Return w0 + Σ_a w[j_a] x_a, and copy the row's w into old_w: (n,).
 
     A feature in two fields is updated twice, and both gradients must see its old value.
     """
     j, _, x = row
     score = w0[0]
     for a in range(len(x)):
-        olold_w[a] = w_a = w[j[a]]
+        old_w[a] = w_a = w[j[a]]
         score += w_a * x[a]  # LIN.1
     return score
 
 
 @inlined
 def update(
-    optimizer: Optimizer, w0: Block, w: Block, row: Row, ahead: Row, d_score: float, olold_w: Array
+    optimizer: Optimizer, w0: Block, w: Block, row: Row, ahead: Row, d_score: float, old_w: Array
 ) -> None:
     """Update w0 and the row's w, and prefetch the w of a row that is `ahead`."""
     j, _, x = row
@@ -40,9 +40,8 @@ def update(
         j_a = j[a]
         if a < len(ahead.j):
             prefetch(w.theta, ahead.j[a])  # the same cache line holds its state, unit and l2
-        descend(
-            optimizer, w, j_a, w.unit[j_a], d_score * x[a] + w.l2[j_a] * olold_w[a]
-        )  # LIN.3 OPT.1
+        d_w = d_score * x[a] + w.l2[j_a] * old_w[a]  # LIN.3 OPT.1
+        descend(optimizer, w, j_a, w.unit[j_a], d_w)
 
 
 def arguments(block: Callable[..., Any], paired: Array) -> tuple[Any, ...]:

@@ -59,11 +59,8 @@ class _Vector(types.Type):
 class _Vectors(types.Type):
     def __init__(self, vector: _Vector, ndim: int, stride: int) -> None:
         self.vector, self.array = vector, types.Array(vector.dtype, ndim, "A")
-        self.strides = {
-            0: stride,
-            1: vector.size * (ndim == 3),
-            ndim - 1: vector.dtype.bitwidth // 8,
-        }
+        # The strides that are constants, and 0 for one that is known only when the kernel runs.
+        self.strides = (stride, *[vector.size] * (ndim == 3), vector.dtype.bitwidth // 8)
         super().__init__(f"Vectors({vector}, {ndim}, {stride})")
 
 
@@ -93,7 +90,7 @@ def _addresses(context: Any, builder: Any, kinds: Any, values: Any, check: bool 
     if isinstance(index_kind, types.BaseTuple):
         indices = list(zip(cgutils.unpack_tuple(builder, values[1]), index_kind, strict=True))
     sizes, strides = (cgutils.unpack_tuple(builder, part) for part in (array.shape, array.strides))
-    for axis, constant in getattr(kinds[0], "strides", {}).items():  # a constant frees a register
+    for axis, constant in enumerate(getattr(kinds[0], "strides", ())):  # these free registers
         strides[axis] = cgutils.intp_t(constant) if constant else strides[axis]
     addresses = [builder.bitcast(array.data, cgutils.voidptr_t)] * _n_rows(index_kind)
     for row, (axis, (value, kind)) in product(range(len(addresses)), enumerate(indices)):
@@ -166,8 +163,8 @@ def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     addresses = _addresses(context, builder, signature.args, args)
     lanes = np.arange(len(addresses) * signature.args[0].vector.width).reshape(len(addresses), -1)
     for row in reversed(range(len(addresses))):  # if an index repeats, its first row is kept
-        part = _lanes(builder, lanes[row], value) if len(addresses) > 1 else value
-        builder.store(part, builder.bitcast(addresses[row], part.type.as_pointer()), align=4)
+        own = _lanes(builder, lanes[row], value) if len(addresses) > 1 else value
+        builder.store(own, builder.bitcast(addresses[row], own.type.as_pointer()), align=4)
     return context.get_dummy_value()
 
 

@@ -120,7 +120,8 @@ def rule(
     sizes = _value_units(weights, given, features, given.learning_rate == "auto")
     w_gain, V_gain = np.ones_like(counts), 1.0
     tail, n_rare = long_tail(weights, features)
-    # FFM has a vector for each field to overfit with. Smaller steps let its penalty be lower.
+    # FFM has a vector for each field, and overfits them unless its steps are smaller. The frequent
+    # features then need less of a penalty.
     caution = n_rare**-0.3 if model.field_aware else 1.0
     if not is_plain:
         noise *= scales.target / weights.loss.dispersion(scales)
