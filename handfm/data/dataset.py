@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Dataset:
     other_features: dict[int, int] = field(default_factory=dict)  # each field's `<other>`, if any
     knots: Array = field(default_factory=lambda: np.empty(0, np.intp))  # of smooth columns
     n_copies: float = 1.0  # how often the average row is there, if its copies could not be removed
+    cache: dict[str, Any] = field(default_factory=dict)  # shared by the datasets made from this one
 
     def __iter__(self) -> Iterator[Examples]:
         return iter(self.chunks)

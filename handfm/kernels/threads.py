@@ -26,28 +26,35 @@ Arrays = dict[str, tuple[Array, ...]]  # each block's parameters, then its optim
 class ThreadAssignment:
     """Assigns rows to threads. `counts` is the number of rows that have each feature."""
 
-    def __init__(self, rows: Rows, counts: Array, size: int, rng: np.random.Generator) -> None:
-        self.size, self._pool, n_features = size, ThreadPoolExecutor(size - 1), len(counts)
-        stride = (spare_rows(n_features) - LANES) // size // LANES * LANES
+    def __init__(self, rows: Rows, counts: Array, size: int) -> None:
+        self.rows, self.size, n_features = rows, size, len(counts)
+        self._stride = stride = (spare_rows(n_features) - LANES) // size // LANES * LANES
         common = np.flatnonzero(counts >= max(MIN_STEPS * size, counts.max() / MAX_COUNT_RATIO))
         self.common = common[np.argsort(-counts[common])[:stride]]
-        first = n_features + -n_features % LANES
+        self._first = first = n_features + -n_features % LANES
         self.copy_indices = first + stride * np.arange(size)[:, None] + np.arange(len(self.common))
+        self._in_first_copy = np.arange(n_features, dtype=np.uint32)
+        self._in_first_copy[self.common] = self.copy_indices[0]
+        self._features = np.empty(len(rows.indices), np.uint32)
+        self.features = self._features.view()
+        self.features.setflags(write=False)  # like `Rows`, so that the kernel is not recompiled
+        self._pool = ThreadPoolExecutor(size - 1)
 
-        # The assignment is random, so that sorted data cannot give a thread only one kind of row.
-        # It changes in each epoch, because a thread that kept its rows would overfit them.
+    def assign(self, rng: np.random.Generator) -> None:
+        """Give each row an `owner`, and point its `features` at that thread's copies.
+
+        The assignment is random, so that sorted data cannot give a thread only one kind of row.
+        It changes in each epoch, because a thread that kept its rows would overfit them.
+        """
+        rows, size = self.rows, self.size
         self.owner = rng.integers(size, size=len(rows), dtype=np.uint16)
-        in_copy = np.arange(n_features, dtype=np.uint32)
-        in_copy[self.common] = self.copy_indices[0]
-        self.features = np.empty(len(rows.indices), np.uint32)
-        args = rows.indices.view(np.uint32), in_copy, first, stride, self.features
+        how = rows.indices.view(np.uint32), self._in_first_copy, self._first, self._stride
 
         def remap(thread: int) -> None:
             start, stop = (len(rows) * t // size for t in (thread, thread + 1))
-            _remap(rows.indptr[start:], self.owner[start:stop], *args)
+            _remap(rows.indptr[start:], self.owner[start:stop], *how, self._features)
 
         self.on_each_thread(remap)
-        self.features.setflags(write=False)  # like `Rows`, so that the kernel is not recompiled
 
     def on_each_thread(self, function: Callable[[int], Any]) -> list[Any]:
         """Return `function(thread)` for each thread. The calling thread is the first of them."""

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from handfm.data.examples import Examples
 from handfm.data.messages import setting
-from handfm.data.rows import Array
+from handfm.data.rows import Array, Rows
 from handfm.models.fm import Linear
 from handfm.reference.training import Rule, train_row
 from handfm.solvers import defaults, scoring
@@ -133,12 +134,7 @@ class Sgd(SupervisedSolver):
         longest = scoring.longest_row(weights, rows)
         if self.hyperparameters.backend == "numpy":
             return lambda visits, masks: self._reference_steps(rule, chunk, visits, masks)
-        threads = None
-        if (n_threads := min(scoring.n_threads(self.hyperparameters.n_jobs), len(rows))) > 1:
-            rng = weights.rng(THREADS)
-            threads = scoring.kernels("threads").ThreadAssignment(
-                rows, weights.counts, n_threads, rng
-            )
+        threads = self._thread_assignment(rows)
         options = weights.paired, weights.optimizer, rule, self.loss.name, longest, threads
         trainer = scoring.kernels().Trainer(weights.model.name, weights.params, *options)
 
@@ -149,6 +145,17 @@ class Sgd(SupervisedSolver):
             return summed_loss
 
         return kernel_steps
+
+    def _thread_assignment(self, rows: Rows) -> Any:
+        """Assign the rows to threads anew, in the last epoch's memory. One thread needs none."""
+        if (size := min(scoring.n_threads(self.hyperparameters.n_jobs), len(rows))) <= 1:
+            return None
+        threads = self.training_set.cache.get("threads")
+        if threads is None or threads.rows is not rows or threads.size != size:
+            threads = scoring.kernels("threads").ThreadAssignment(rows, self.weights.counts, size)
+            self.training_set.cache["threads"] = threads
+        threads.assign(self.weights.rng(THREADS))
+        return threads
 
     def _reference_steps(
         self, rule: Rule, chunk: Examples, visits: Array, masks: Array | None
