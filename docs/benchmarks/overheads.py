@@ -18,10 +18,6 @@ Lines = Iterator[tuple[str, str]]
 MODELS = ("fm", "ffm", "afm")
 EPOCH_LINE = re.compile(r"\d+ +0\.\d+ +(0\.\d+) +[\d.]+\s*$")
 TRAIN = [sys.executable, "-m", "handfm", "train", "--no-early-stopping", "-o", "model.npz"]
-SETTINGS = {  # the second is tried only if the first never reaches a peer's loss
-    "our defaults": [],
-    "its defaults": ["--normalize", "--learning-rate=0.2", "--l2-linear=2e-5", "--l2-factors=2e-5"],
-}
 
 
 def _forget_parsing(bench: Any) -> None:
@@ -67,31 +63,26 @@ def best_loss(bench: Any) -> Lines:
     if find_spec("xlearn"):
         peers["xLearn"] = _xlearn
     for name, most in ((bench.data("click_log"), 8), (bench.data("flights"), 50)):
-        curves, watch = {}, ["--valid", f"{name}.test", "--history", "history.csv"]
-        for settings, flags in SETTINGS.items():
-            _ours(folder, name, most, *flags, *watch)
-            history = np.genfromtxt(folder / "history.csv", delimiter=",", names=True)
-            curves[settings] = history["valid_log_loss"]
+        _ours(folder, name, most, "--valid", f"{name}.test", "--history", "history.csv")
+        curve = np.genfromtxt(folder / "history.csv", delimiter=",", names=True)["valid_log_loss"]
         for who, peer in peers.items():
             # Each of its epochs' lines ends with the validation loss and the time.
             said = (line for _, line in peer(folder, name, most, validate=True).lines)
             theirs = [float(found[1]) for line in said if (found := EPOCH_LINE.search(line))]
             best, their_epochs = min(theirs), int(np.argmin(theirs)) + 1
             work = f"{name.split('-')[0].replace('_', ' ').capitalize()}: {who}'s {best:.4f}"
-            for settings, curve in curves.items():
-                if curve.min() > best:
-                    yield f"{work}, by {settings}", f"Not reached: {curve.min():.4f} at best"
-                    continue
-                epochs, pairs = int(np.argmax(curve <= best)) + 1, []
-                for _ in range(bench.repeats):
-                    _forget_parsing(bench)
-                    us = _ours(folder, name, epochs, *SETTINGS[settings])
-                    pairs.append((us, them := peer(folder, name, their_epochs)))
-                ratios = spread([them.seconds / us.seconds for us, them in pairs], ".1f", "×")
-                memory = f"{us.megabytes:.0f} / {them.megabytes:.0f} MB"
-                result = f"{ratios}, in {epochs} / {their_epochs} epochs and {memory}"
-                yield f"{work}, by {settings}", result
-                break
+            if curve.min() > best:
+                yield f"{work}, by our defaults", f"Not reached: {curve.min():.4f} at best"
+                continue
+            epochs, pairs = int(np.argmax(curve <= best)) + 1, []
+            for _ in range(bench.repeats):
+                _forget_parsing(bench)
+                us = _ours(folder, name, epochs)
+                pairs.append((us, them := peer(folder, name, their_epochs)))
+            ratios = spread([them.seconds / us.seconds for us, them in pairs], ".1f", "×")
+            memory = f"{us.megabytes:.0f} / {them.megabytes:.0f} MB"
+            result = f"{ratios}, in {epochs} / {their_epochs} epochs and {memory}"
+            yield f"{work}, by our defaults", result
 
 
 def threads(bench: Any) -> Lines:
