@@ -474,9 +474,9 @@ benchmark("8. Interleaving", train_with_scheduling, allocate=allocate_interleave
 #
 # The library's kernel uses the techniques of step 8, but it accepts any row, including one with
 # missing fields or with several entries in a field. With as many fields as ours, it also does
-# without $S$, which no longer fits in the fastest cache beside $V$ and $G$. It goes back to the loop
-# over pairs, and takes 4 × 4 pairs at once, so that it still uses whole cache lines. The manual
-# explains [how it handles each kind of row](../docs/inside-fit.md#the-ffm-kernel).
+# without $S$, which no longer fits in the fastest cache beside $V$ and $G$. It goes back to the
+# loop over pairs, and takes 4 × 4 pairs at once, so that it still uses whole cache lines. The
+# manual explains [how it handles each kind of row](../docs/inside-fit.md#the-ffm-kernel).
 #
 # We run it on the same benchmark. It does more work than our loops, because it computes the linear
 # term and the L2 penalty even when they are 0. The class `Trainer` wraps the arrays in `Vectors`,

@@ -65,11 +65,13 @@ def long_tail(weights: Weights, features: Any) -> tuple[Array | float, float]:
 
     Each rare id of a row could explain its whole error, so the more there are, the more each is
     penalized. That does harm to the rare words of a text, which share a field or have none.
+    The linear baseline goes without it, so that validation can still choose the weaker penalty.
     """
     counts, entries = weights.counts[features], weights.scales.entries
     rarity = 1 / (1 + counts * (RARE_RATIO / counts.max(initial=1)))  # from 0 to 1
     n_rare = entries * float(counts @ rarity / max(counts.sum(), 1)) - 1
-    if n_rare <= 1 or not round(entries) <= weights.n_fields < len(weights.counts):
+    are_ids = round(entries) <= weights.n_fields < len(weights.counts)
+    if n_rare <= 1 or not are_ids or weights.is_linear or not weights.model.has_interactions:
         return 1.0, 1.0
     return 1 + (n_rare - 1) * rarity, n_rare
 
