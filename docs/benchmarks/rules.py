@@ -55,7 +55,6 @@ WITHOUT = {
     "V's steps by the row's length": patch.object(defaults, "_row_gain", lambda _: 1.0),
     "Smaller steps in very long rows": patch.object(defaults, "LONG_ROW", 1e30),
     "w's penalty by the field's length": patch.object(defaults, "FULL_FIELD", 1),
-    "Larger penalties for many rare ids": patch.object(defaults, "long_tail", lambda *_: (1, 1)),
     "A feature for a category seen once": {"encoder": Encoder(min_count=2)},
 }
 

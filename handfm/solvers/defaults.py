@@ -25,6 +25,7 @@ SAFE_EPOCHS = 6  # the schedule goes no further, unless validation can tell when
 RARE_ROWS = 2  # for each entry in a row. Without validation, a feature in fewer rows gets little V
 KNOT_LINEAR, KNOT_FACTORS = 3, 2  # multiply a knot's two λ, as it only corrects its column's trend
 RARE_RATIO = 300  # a feature is half rare if the most frequent one has this many times its rows
+LARGE_LOG = 10_000  # rows of the most frequent feature. On smaller real logs, `long_tail` did harm
 SHORT_ROW = 4  # entries
 USUAL_ROW = 20  # entries. V's steps are larger in shorter rows, and smaller in longer ones
 LONG_ROW = 100  # entries. With more than this, a step over all of them would overshoot
@@ -71,7 +72,8 @@ def long_tail(weights: Weights, features: Any) -> tuple[Array | float, float]:
     rarity = 1 / (1 + counts * (RARE_RATIO / counts.max(initial=1)))  # from 0 to 1
     n_rare = entries * float(counts @ rarity / max(counts.sum(), 1)) - 1
     are_ids = round(entries) <= weights.n_fields < len(weights.counts)
-    if n_rare <= 1 or not are_ids or weights.is_linear or not weights.model.has_interactions:
+    is_linear = weights.is_linear or not weights.model.has_interactions
+    if n_rare <= 1 or not are_ids or is_linear or counts.max() < LARGE_LOG:
         return 1.0, 1.0
     return 1 + (n_rare - 1) * rarity, n_rare
 

@@ -121,6 +121,7 @@ def long_tailed_rows(fields):
 )
 def test_rare_ids_are_penalized_more_and_rare_words_are_not(name, fields, are_ids, monkeypatch):
     X, y = long_tailed_rows(fields)
+    monkeypatch.setattr(defaults, "LARGE_LOG", 500)  # so that the test is quick
 
     def validation_loss():
         options = {"n_factors": 4, "max_epochs": 4, "early_stopping": False, "random_state": 0}
