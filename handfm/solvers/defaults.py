@@ -69,12 +69,12 @@ def long_tail(weights: Weights, features: Any) -> tuple[Array | float, float]:
     The linear baseline goes without it, so that validation can still choose the weaker penalty.
     """
     counts, entries = weights.counts[features], weights.scales.entries
-    rarity = 1 / (1 + counts * (RARE_RATIO / counts.max(initial=1)))  # from 0 to 1
-    n_rare = entries * float(counts @ rarity / max(counts.sum(), 1)) - 1
     are_ids = round(entries) <= weights.n_fields < len(weights.counts)
     is_linear = weights.is_linear or not weights.model.has_interactions
-    if n_rare <= 1 or not are_ids or is_linear or counts.max() < LARGE_LOG:
+    if not are_ids or is_linear or counts.max(initial=0) < LARGE_LOG:
         return 1.0, 1.0
+    rarity = 1 / (1 + counts * (RARE_RATIO / counts.max()))  # from 0 to 1
+    n_rare = max(entries * float(counts @ rarity / counts.sum()) - 1, 1.0)
     return 1 + (n_rare - 1) * rarity, n_rare
 
 
